@@ -1,0 +1,1 @@
+"""The `dcfg` command: each module loads, calls the library and reports."""

@@ -1,0 +1,55 @@
+"""The command group: it finds each command, and turns errors into a message and an exit code."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from darknet_cfg.errors import DcfgError
+
+# A command's module is imported only when it runs, so its summary has to stand here.
+COMMANDS = {
+    "demo": "Run the whole story offline, on a small seeded network.",
+    "info": "Show a model's layers, costs, heads and sparsity.",
+    "infer": "Detect objects in pictures.",
+    "eval": "Score a model on labelled pictures.",
+    "twoscale": "Drop a detection head.",
+    "prune": "Remove channels.",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__package__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DcfgError as error:
+            raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException(
+                "out of memory\nhelp: lower width and height in [net], or free some memory"
+            ) from error
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dcfg")
+def main() -> None:
+    """Read, run, shrink and score Darknet YOLO models."""

@@ -1,0 +1,67 @@
+"""Results go to stdout; notes and progress go to stderr."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import click
+
+from darknet_cfg.progress import Progress
+
+T = TypeVar("T")
+
+# Names come from users' files, and must not move the cursor or break a row.
+_WITHOUT_CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], " ")
+
+
+def say(text: str = "", *, err: bool = False) -> None:
+    # The stream is named so that a progress bar, which swaps it, can keep the text above itself.
+    click.echo(text.encode("utf-8", "replace").decode(), sys.stderr if err else sys.stdout)
+
+
+def note(message: str) -> None:
+    say(message, err=True)
+
+
+def say_json(result: object) -> None:
+    say(json.dumps(result))
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
+    """Aligned columns; `align` holds a `<` or `>` for each.
+
+    Not a rich table, which takes longer over yolov4's layers than all the rest of `info`.
+    """
+    cells = [[str(cell).translate(_WITHOUT_CONTROLS) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    template = "  ".join(f"{{:{side}{width}}}" for side, width in zip(align, widths, strict=True))
+    title, *lines = (template.format(*row).rstrip() for row in cells)
+    say("\n".join([click.style(title, bold=True), *lines]))
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.2f}"
+
+
+class Bars(Progress):
+    """Progress bars with the time left, where stderr is a terminal."""
+
+    def track(self, items: Iterable[T], total: int, label: str) -> Iterator[T]:
+        if total < 2 or not sys.stderr.isatty():
+            yield from items
+            return
+        from rich import console, progress
+
+        with progress.Progress(
+            *progress.Progress.get_default_columns(),
+            console=console.Console(stderr=True, soft_wrap=True),
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+        ) as bars:
+            yield from bars.track(items, total=total, description=label)
+
+    def note(self, message: str) -> None:
+        note(message)

@@ -1,0 +1,89 @@
+"""`dcfg twoscale`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.graph.heads import Head
+from darknet_cfg.graph.network import Network
+from darknet_cfg.rewrite.heads import choose_head, drop_head
+
+from .options import example, json_option, load_model, model_arguments, output_options
+from .output import say, say_json
+from .rewrites import rewrite_json, say_costs, say_drift, say_written, training_command
+
+if TYPE_CHECKING:
+    from darknet_cfg.compress.drift import Drift
+
+
+@click.command(
+    "twoscale",
+    epilog=example("dcfg twoscale yolov4.cfg", "dcfg twoscale yolov3.cfg --drop 8 -o large-only"),
+)
+@model_arguments
+@click.option("--drop", type=int, metavar="STRIDE", help="The head's stride.  [default: coarsest]")
+@click.option("--layer", type=int, help="The head's layer, where two have the same stride.")
+@output_options
+@json_option
+def command(
+    cfg: Path,
+    weights: Path | None,
+    names: Path | None,
+    drop: int | None,
+    layer: int | None,
+    output: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Drop a detection head, with every layer that only it needs. Works on a cfg alone too."""
+    before = load_model(cfg, weights, names)
+    prefix = output or f"{cfg.stem}-twoscale"
+    head = choose_head(before, drop, layer)
+    after = drop_head(before, head)
+    after.targets(prefix, force=force)
+    drift = None if before.arrays is None else _checked(before, after, head)
+    files = after.save(prefix, force=force)
+
+    sizes = sorted(head.anchor_sizes, key=lambda size: size[0] * size[1])
+    served = " to ".join(dict.fromkeys(f"{w:.0f}x{h:.0f}" for w, h in (sizes[0], sizes[-1])))
+    shape = before.net.shape
+    verdict = (
+        f"Needs retraining: the dropped head served objects of about {served} pixels in the"
+        f" {shape.w}x{shape.h} input. Those are lost until you run:"
+        f" {training_command(after, files)}"
+    )
+    if as_json:
+        dropped = {"index": head.index, "stride": head.stride, "anchors": sizes}
+        report = rewrite_json(before, after, drift, files)
+        say_json({**report, "dropped": dropped, "ready": False, "verdict": verdict})
+        return
+    say(
+        f"Dropped the head at layer {head.index}: stride {head.stride},"
+        f" grid {head.shape.w}x{head.shape.h}.\n"
+    )
+    say_costs(before, after)
+    say()
+    if drift:
+        say_drift(drift)
+    else:
+        say("Check: not run, since there are no weights.")
+    say_written(files)
+    say(verdict)
+
+
+def _checked(before: Network, after: Network, dropped: Head) -> Drift:
+    from darknet_cfg.compress.drift import compare
+
+    remaining = [i for i, head in enumerate(before.heads) if head is not dropped]
+    drift = compare(before, after, remaining)
+    if not drift.exact:
+        raise DcfgError(
+            f"the remaining heads' outputs changed by up to {drift.largest:.3g}",
+            "nothing was written; this is a fault in dcfg, so please report it with the cfg",
+            before.cfg.path,
+        )
+    return drift

@@ -1,0 +1,54 @@
+"""Read, run, shrink and score Darknet YOLO models. The verbs are those of the `dcfg` command.
+
+>>> net = darknet_cfg.load("yolov4.cfg", "yolov4.weights")
+>>> darknet_cfg.twoscale(net).save("yolov4-twoscale")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from darknet_cfg.compress.drift import compare as compare
+    from darknet_cfg.compress.evaluation import evaluate as evaluate
+    from darknet_cfg.compress.pruning import prune as prune
+    from darknet_cfg.errors import DcfgError as DcfgError
+    from darknet_cfg.formats.detections import Detections as Detections
+    from darknet_cfg.graph.network import Network as Network
+    from darknet_cfg.graph.network import load as load
+    from darknet_cfg.graph.network import loads as loads
+    from darknet_cfg.graph.seeding import seeded as seeded
+    from darknet_cfg.graph.summary import info as info
+    from darknet_cfg.rewrite.heads import twoscale as twoscale
+    from darknet_cfg.runtime.detector import Detector as Detector
+    from darknet_cfg.runtime.detector import infer as infer
+
+    eval = evaluate
+
+# Each is imported on first use, so that reading a cfg loads neither OpenCV nor ONNX.
+_HOMES = {
+    "DcfgError": "errors",
+    "Detections": "formats.detections",
+    "Detector": "runtime.detector",
+    "Network": "graph.network",
+    "compare": "compress.drift",
+    "evaluate": "compress.evaluation",
+    "infer": "runtime.detector",
+    "info": "graph.summary",
+    "load": "graph.network",
+    "loads": "graph.network",
+    "prune": "compress.pruning",
+    "seeded": "graph.seeding",
+    "twoscale": "rewrite.heads",
+}
+__all__ = list(_HOMES)  # `eval` is left out, so that a star import does not hide Python's own
+
+
+def __getattr__(name: str) -> object:
+    name = "evaluate" if name == "eval" else name
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "eval"]

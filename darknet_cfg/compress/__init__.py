@@ -1,0 +1,1 @@
+"""Work that has to run a network: checking a rewrite, scoring, pruning."""

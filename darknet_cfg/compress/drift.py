@@ -1,0 +1,53 @@
+"""Checking a rewrite by running it: how far did the outputs move?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from darknet_cfg.data.scenes import overlapping_shapes
+from darknet_cfg.formats.arrays import Array
+from darknet_cfg.graph.network import Network
+from darknet_cfg.runtime.engines import require_finite
+from darknet_cfg.runtime.numpy_engine import NumpyEngine
+
+ROUNDING = 1e-4  # of the largest output: what float32 sums taken in another order may differ by
+
+
+@dataclass(frozen=True)
+class Drift:
+    #: The largest change of any raw output.
+    largest: float
+    #: Root mean square of the change, as a share of how much the outputs vary over the picture.
+    relative: float
+    #: Whether rounding explains all of it.
+    exact: bool
+
+
+def compare(before: Network, after: Network, outputs: Sequence[int] | None = None) -> Drift:
+    """Run both on a drawn picture. `outputs` are the positions in `before.outputs` that remain."""
+    c, h, w = before.net.shape
+    picture = overlapping_shapes(np.random.default_rng(0), h, w).transpose(2, 0, 1)
+    inputs = np.resize(picture, (1, c, h, w)) / np.float32(255)
+    # For a single pass, the NumPy engine is done before ONNX Runtime has opened the model.
+    old, new = (require_finite(x, NumpyEngine(x)(inputs)) for x in (before, after))
+    return drift(old if outputs is None else [old[position] for position in outputs], new)
+
+
+def drift(old: Sequence[Array], new: Sequence[Array]) -> Drift:
+    changes = [a.astype(np.float64) - b for a, b in zip(old, new, strict=True)]
+    largest = max(float(np.abs(change).max()) for change in changes)
+    scale = max(float(np.abs(output).max()) for output in old)
+    moved = sum(np.square(change).sum() for change in changes)
+    varied = sum(np.square(output - _resting(output)).sum() for output in old)
+    relative = float(np.sqrt(moved / max(varied, np.finfo(np.float32).tiny)))
+    return Drift(largest, relative, largest <= ROUNDING * scale)
+
+
+def _resting(output: Array) -> Array:
+    """Each channel's mean over the picture; a classifier's mean over its classes."""
+    axes = (0, 2, 3) if output[0, 0].size > 1 else (0, 1, 2, 3)
+    mean: Array = output.mean(axis=axes, keepdims=True, dtype=np.float64)
+    return mean

@@ -1,0 +1,108 @@
+"""Average precision by the COCO protocol, computed by pycocotools."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from darknet_cfg.data.dataset import Truth
+from darknet_cfg.formats.detections import Detections
+
+MAX_PER_CLASS = 1000  # detections in one picture; COCO's 100 would cap a crowded scene's recall
+
+_IGNORED_AREA = -1.0  # COCOeval excuses a truth whose area is out of range, as VOC's `difficult`
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    name: str
+    truths: int
+    ap50: float
+    ap: float  # the mean over IoU 0.50 to 0.95
+    precision: float  # these two at IoU 0.5, for the detections above the threshold
+    recall: float
+
+
+def score_classes(
+    truths: Sequence[Sequence[Truth]],
+    found: Sequence[Detections],
+    names: Sequence[str],
+    threshold: float,
+    *,
+    only_ap50: bool = False,
+) -> list[ClassScore]:
+    """Score each class that has a truth. Both sequences have one entry per picture."""
+    class_of = {name: names.index(name) for name in set(names)}
+    labelled = {truth.name for picture in truths for truth in picture}
+    truth_rows = [
+        _row(image, class_of[truth.name], truth.xyxy, iscrowd=int(truth.crowd))
+        | ({"area": _IGNORED_AREA} if truth.difficult else {})
+        for image, picture in enumerate(truths)
+        for truth in picture
+    ]
+    found_rows = [
+        _row(image, class_of[names[class_id]], box, score=confidence)
+        for image, picture in enumerate(found)
+        for class_id, box, confidence in zip(
+            picture.class_id.tolist(),
+            picture.xyxy.tolist(),
+            picture.confidence.tolist(),
+            strict=True,
+        )
+        if names[class_id] in labelled
+    ]
+    classes = sorted(class_of[name] for name in labelled)
+    with contextlib.redirect_stdout(io.StringIO()):  # pycocotools narrates
+        expected, given = (_coco(rows, len(truths), classes) for rows in (truth_rows, found_rows))
+        judge: Any = COCOeval(expected, given, "bbox")
+        judge.params.areaRng, judge.params.areaRngLbl = [[0, np.inf]], ["all"]
+        judge.params.maxDets = [MAX_PER_CLASS]
+        if only_ap50:
+            judge.params.iouThrs = judge.params.iouThrs[:1]
+        judge.evaluate()
+        judge.accumulate()
+
+    scores = []
+    for position, class_id in enumerate(classes):
+        pictures = judge.evalImgs[position * len(truths) : (position + 1) * len(truths)]
+        count, hits, misfires = np.sum([_tally(x, threshold) for x in pictures if x], axis=0)
+        if count:
+            curves = judge.eval["precision"][:, :, position]
+            precision, recall = hits / max(1, hits + misfires), hits / count
+            figures = map(float, (curves[0].mean(), curves.mean(), precision, recall))
+            scores.append(ClassScore(names[class_id], int(count), *figures))
+    return scores
+
+
+def _row(image: int, class_id: int, xyxy: Sequence[float], **more: float) -> dict[str, Any]:
+    left, top, right, bottom = xyxy
+    box = [left, top, right - left, bottom - top]
+    return {"image_id": image, "category_id": class_id, "bbox": box, "area": 1.0, **more}
+
+
+def _coco(rows: list[dict[str, Any]], pictures: int, classes: Sequence[int]) -> COCO:
+    for number, row in enumerate(rows, 1):
+        row["id"] = number
+    coco: Any = COCO()
+    coco.dataset = {
+        "images": [{"id": image} for image in range(pictures)],
+        "categories": [{"id": class_id} for class_id in classes],
+        "annotations": rows,
+    }
+    coco.createIndex()
+    indexed: COCO = coco
+    return indexed
+
+
+def _tally(picture: dict[str, Any], threshold: float) -> tuple[int, int, int]:
+    """Truths, true detections and false ones, for one class in one picture."""
+    counted = (np.array(picture["dtScores"]) > threshold) & ~picture["dtIgnore"][0].astype(bool)
+    hits = int(np.count_nonzero(picture["dtMatches"][0][counted]))
+    return int(np.count_nonzero(picture["gtIgnore"] == 0)), hits, int(counted.sum()) - hits

@@ -1,0 +1,21 @@
+"""Pictures drawn from a seed, for when no photo is at hand."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from darknet_cfg.formats.arrays import Image
+
+
+def overlapping_shapes(rng: np.random.Generator, height: int, width: int) -> Image:
+    """Boxes and ellipses of every size and colour, which have a photo's edges and flat areas."""
+    canvas = np.full((height, width, 3), rng.uniform(0, 255, 3), np.float32)
+    for share in np.geomspace(0.5, 0.015, 120):
+        tall, wide = (max(1, int(side * share * rng.uniform(0.4, 1.6))) for side in (height, width))
+        top, left = rng.integers(height - tall + 1), rng.integers(width - wide + 1)
+        y, x = np.linspace(-1, 1, tall)[:, None], np.linspace(-1, 1, wide)
+        inside = x**2 + y**2 <= rng.choice([1, 2])
+        colour = rng.uniform(0, 255) + rng.normal(0, 35, 3)
+        canvas[top : top + tall, left : left + wide][inside] = colour
+    canvas += 6 * rng.standard_normal(canvas.shape, np.float32)
+    return canvas.clip(0, 255).astype(np.uint8)

@@ -1,0 +1,224 @@
+"""A `.cfg` file that keeps every byte; values are derived from the text.
+
+Documents and sections are immutable. An edit returns a copy that differs in one line.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from darknet_cfg.errors import DcfgError, Place
+from darknet_cfg.formats.files import StrPath, read_bytes
+from darknet_cfg.formats.values import to_int
+
+MAX_BYTES = 5_000_000
+BOM = "\ufeff"
+
+_WITHOUT_BLANKS = str.maketrans("", "", " \t\r\n")
+_OPTION = re.compile(r"(?P<key>[^=]*=[ \t]*)(?P<value>(?:[^#;\r\n]|;(?=[ \t]*[0-9]))*)")
+
+
+class Line(NamedTuple):
+    """One line with its ending. `number` is its place in the source; 0 if an edit added it."""
+
+    text: str
+    number: int
+    content: str  # Darknet deletes all white space, even inside a value
+
+    @classmethod
+    def of(cls, text: str, number: int = 0) -> Line:
+        return cls(text, number, text.translate(_WITHOUT_BLANKS))
+
+    @property
+    def is_header(self) -> bool:
+        return self.content.startswith("[")
+
+    @property
+    def is_option(self) -> bool:
+        return self.content[:1] not in ("", "#", ";", "[")
+
+    @property
+    def key(self) -> str:
+        return self.content.partition("=")[0]
+
+    @property
+    def value(self) -> str:
+        return self.content.partition("=")[2]
+
+    @property
+    def ending(self) -> str:
+        return self.text[len(self.text.rstrip("\r\n")) :]
+
+    def split_at_value(self) -> tuple[str, str, str]:
+        """The text before the value, the value as typed, and any comment with the line ending."""
+        match = _OPTION.match(self.text)
+        if not match:
+            return self.text.rstrip() + "=", "", self.ending
+        value = match["value"].rstrip()
+        return match["key"], value, self.text[match.start("value") + len(value) :]
+
+
+@dataclass(frozen=True)
+class Section:
+    """A `[header]` with its options and the comments that touch it.
+
+    `lead` holds the blank lines and free-standing comments above it.
+    """
+
+    path: str
+    lead: tuple[Line, ...]
+    lines: tuple[Line, ...]
+
+    @cached_property
+    def header(self) -> Line:
+        return next(line for line in self.lines if line.is_header)
+
+    @property
+    def name(self) -> str:
+        """The word in the brackets, or the whole header if it holds more than that."""
+        content = self.header.content
+        return content[1:-1] if content.endswith("]") else content
+
+    @cached_property
+    def options(self) -> dict[str, Line]:
+        """The line that counts for each key: the first, except that Darknet drops `key=`."""
+        found: dict[str, Line] = {}
+        for line in self.lines:
+            if line.is_option and (line.value or "=" not in line.content):
+                found.setdefault(line.key, line)
+        return found
+
+    def get(self, key: str) -> str | None:
+        line = self.options.get(key)
+        return line.value or None if line else None
+
+    def place(self, key: str = "") -> Place:
+        """Where `key` is set, or else where the section starts."""
+        line = self.options.get(key, self.header)
+        return Place(self.path, line.number or self.header.number)
+
+    def set(self, key: str, value: object) -> Section:
+        """Give `key` a value, keeping the spacing and comment of its line."""
+        if line := self.options.get(key):
+            before, _, after = line.split_at_value()
+            return self._with_text(line, f"{before}{value}{after}")
+        last = max(i for i, line in enumerate(self.lines) if line.is_option or line.is_header)
+        added = Line.of(f"{key}={value}{self.lines[last].ending}")
+        return replace(self, lines=(*self.lines[: last + 1], added, *self.lines[last + 1 :]))
+
+    def set_integers(self, key: str, numbers: Sequence[int]) -> Section:
+        """Replace the items of a list one for one; those that keep their value keep their text."""
+        line = self.options[key]
+        name, _, value = line.text.partition("=")
+        items = value.split(",")
+        for position, number in enumerate(numbers):
+            item = items[position]
+            if to_int(item.translate(_WITHOUT_BLANKS)) != number:
+                old = re.match(r"([ \t]*)[+-]?(?:[ \t]*[0-9])*", item)
+                assert old
+                items[position] = f"{old[1]}{number}{item[old.end() :]}"
+        return self._with_text(line, f"{name}={','.join(items)}")
+
+    def keep_items(self, key: str, positions: Collection[int]) -> Section:
+        """Shorten a list to the items at `positions`, as they were typed."""
+        items = self.options[key].split_at_value()[1].split(",")
+        return self.set(key, ",".join(x for i, x in enumerate(items) if i in positions).strip())
+
+    def without(self, key: str) -> Section:
+        lines = tuple(line for line in self.lines if not (line.is_option and line.key == key))
+        return replace(self, lines=lines)
+
+    def _with_text(self, old: Line, text: str) -> Section:
+        new = Line.of(text, old.number)
+        return replace(self, lines=tuple(new if line is old else line for line in self.lines))
+
+
+@dataclass(frozen=True)
+class Document:
+    """The sections of a cfg, `[net]` first, and the comments and blank lines after the last."""
+
+    path: str
+    sections: tuple[Section, ...]
+    tail: tuple[Line, ...] = ()
+    bom: bool = False
+    newline: str = "\n"
+
+    def lines(self) -> Iterator[Line]:
+        for section in self.sections:
+            yield from section.lead
+            yield from section.lines
+        yield from self.tail
+
+    def edited(self, sections: Sequence[Section | None]) -> Document:
+        """Replace the sections one for one; `None` removes one, but not the comments above it.
+
+        The result has no byte-order mark, since Darknet could not open it with one.
+        """
+        kept: list[Section] = []
+        stranded: tuple[Line, ...] = ()
+        for old, new in zip(self.sections, sections, strict=True):
+            if new is None:
+                stranded += _up_to_last_comment(old.lead)
+            else:
+                kept.append(replace(new, lead=stranded + new.lead) if stranded else new)
+                stranded = ()
+        return replace(self, sections=tuple(kept), tail=stranded + self.tail, bom=False)
+
+    def dumps(self) -> str:
+        *lines, last = self.lines()
+        # The source's last line may lack an ending, and an edit may have put a line after it.
+        ended = (line.text if line.ending else line.text + self.newline for line in lines)
+        return BOM * self.bom + "".join(ended) + last.text
+
+    def to_bytes(self) -> bytes:
+        return self.dumps().encode("utf-8", "surrogateescape")
+
+
+def parse_cfg(text: str, path: str = "<cfg>") -> Document:
+    """Parse the text of a cfg. Any section and any key is accepted."""
+    if "\0" in text:
+        raise DcfgError(
+            "this is not a cfg in UTF-8: it holds NUL bytes, as weights and UTF-16 text do",
+            "name the .cfg file first, and save it as UTF-8",
+            path,
+        )
+    end = "\n" if "\n" in text else "\r"
+    texts = re.findall(f"[^{end}]*{end}|[^{end}]+", text.removeprefix(BOM))
+    lines = [Line.of(line, number) for number, line in enumerate(texts, 1)]
+    headers = [i for i, line in enumerate(lines) if line.is_header]
+    if not headers:
+        raise DcfgError("this is not a Darknet cfg: it has no [net] section", at=path)
+    sections, start = [], 0
+    for header, following in zip(headers, [*headers[1:], len(lines)], strict=True):
+        top = header
+        while top > start and lines[top - 1].content:
+            top -= 1
+        stop = _end_of_section(lines, header, following)
+        sections.append(Section(path, tuple(lines[start:top]), tuple(lines[top:stop])))
+        start = stop
+    newline = lines[0].ending or "\n"
+    return Document(path, tuple(sections), tuple(lines[start:]), text.startswith(BOM), newline)
+
+
+def read_cfg(path: StrPath) -> Document:
+    # Comments come in every encoding; surrogate escapes carry their bytes through unchanged.
+    text = read_bytes(Path(path), MAX_BYTES, "cfg").decode("utf-8", "surrogateescape")
+    return parse_cfg(text, str(path))
+
+
+def _end_of_section(lines: Sequence[Line], header: int, following: int) -> int:
+    """One past the last option and the comments that hang on it rather than on the next header."""
+    after_options = 1 + next(
+        i for i in reversed(range(header, following)) if i == header or lines[i].is_option
+    )
+    blanks = (i for i in range(after_options, following) if not lines[i].content)
+    return next(blanks, following if following == len(lines) else after_options)
+
+
+def _up_to_last_comment(lines: tuple[Line, ...]) -> tuple[Line, ...]:
+    return lines[: max((i + 1 for i, line in enumerate(lines) if line.content), default=0)]

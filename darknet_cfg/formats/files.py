@@ -1,0 +1,84 @@
+"""Reading users' files within a size limit, and writing files whole or not at all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from darknet_cfg.errors import DcfgError
+
+StrPath = str | os.PathLike[str]
+Chunks = Iterable[bytes | memoryview]
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+
+
+def read_bytes(path: Path, limit: int, kind: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit
+            content = b"" if too_large else file.read(limit + 1)
+    except OSError as error:
+        raise DcfgError(f"cannot read this {kind}: {error.strerror}", at=path) from error
+    if too_large or len(content) > limit:
+        raise DcfgError(
+            f"larger than {limit / 1e6:,.0f} MB, the limit for one {kind}",
+            "check that this is the right file",
+            path,
+        )
+    return content
+
+
+def read_text(path: Path, limit: int, kind: str) -> str:
+    try:
+        return read_bytes(path, limit, kind).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DcfgError(f"this {kind} is not UTF-8 text", "save it as UTF-8", path) from error
+
+
+def require_writable(targets: Iterable[Path], *, force: bool, inputs: Iterable[Path] = ()) -> None:
+    """Refuse to replace an input at all, and any other file without `force`."""
+    sources = [source for source in inputs if source.exists()]
+    for target in filter(Path.exists, targets):
+        if any(target.samefile(source) for source in sources):
+            raise DcfgError("this is an input, so it is not replaced", "choose another -o", target)
+        if target.is_dir():
+            raise DcfgError("this is a folder", "choose another -o", target)
+        if not force:
+            raise DcfgError("this file exists", "choose another -o, or pass --force", target)
+
+
+def write_files(contents: Mapping[Path, Chunks]) -> None:
+    """Write a set of files, the last of which names the set (as a cfg does for its weights).
+
+    An old copy of that last file goes before anything is replaced and the new one comes
+    last, so an interrupted write never leaves it beside files that do not belong to it.
+    """
+    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.part") for path in contents}
+    *companions, path = contents
+    last = path
+    try:
+        for path, chunks in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with drafts[path].open("wb") as file:
+                file.writelines(chunks)
+        if companions:
+            last.unlink(missing_ok=True)
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        raise DcfgError(f"cannot write this file: {error.strerror}", at=path) from error
+    finally:
+        for draft in filter(os.path.exists, drafts.values()):
+            draft.unlink()
+
+
+def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files with these suffixes, in any letter case and at any depth; hidden ones aside."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        paths = (Path(parent, name) for name in names if not name.startswith("."))
+        found += [path for path in paths if path.suffix.lower() in suffixes]
+    return sorted(found)

@@ -1,0 +1,80 @@
+"""A `.weights` file: a header, then bare float32 values whose meaning only the cfg knows."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from darknet_cfg.errors import DcfgError
+
+if TYPE_CHECKING:
+    from darknet_cfg.formats.arrays import Array
+
+_VERSION = struct.Struct("<3i")
+_IMPOSTORS = {
+    (b"<!doctype", b"<html", b"<?xml", b"<head", b"<!--"): (
+        "an HTML page",
+        "download it again, from the address of the file itself",
+    ),
+    (b"version https://git-lfs",): ("a Git LFS pointer", "run `git lfs pull` in its repository"),
+    (b"pk\x03\x04",): (
+        "a zip archive or a PyTorch checkpoint",
+        "unpack it, or save it as Darknet weights",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    """The version, and `seen`: how many images training has shown to the network."""
+
+    version: tuple[int, int, int] = (0, 2, 5)
+    seen: int = 0
+
+    @property
+    def seen_format(self) -> struct.Struct:
+        major, minor, _ = self.version
+        return struct.Struct("<Q" if major * 10 + minor >= 2 else "<I")
+
+    @property
+    def size(self) -> int:
+        return _VERSION.size + self.seen_format.size
+
+    @property
+    def transposes_connected(self) -> bool:
+        """Whether `[connected]` matrices are stored as inputs x outputs."""
+        return max(self.version[:2]) > 1000
+
+    def to_bytes(self) -> bytes:
+        return _VERSION.pack(*self.version) + self.seen_format.pack(self.seen)
+
+
+def read_header(path: Path, expected_bytes: int) -> Header:
+    """Read the header, refusing by name the files that are often saved in place of weights."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(1024)
+    except OSError as error:
+        raise DcfgError(f"cannot read these weights: {error.strerror}", at=path) from error
+    sizes = f"it has {path.stat().st_size:,} bytes, and the cfg needs {expected_bytes:,}"
+    text = start.lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    for openings, (kind, remedy) in _IMPOSTORS.items():
+        if text.startswith(openings):
+            raise DcfgError(f"this is {kind}, not weights: {sizes}", remedy, path)
+    try:
+        version = _VERSION.unpack_from(start)
+        return Header(version, *Header(version).seen_format.unpack_from(start, _VERSION.size))
+    except struct.error as error:
+        raise DcfgError(
+            f"the file ends inside its header: {sizes}", "download or copy it again", path
+        ) from error
+
+
+def read_values(path: Path, header: Header) -> Array:
+    import numpy as np
+
+    values = np.fromfile(path, dtype="<f4", offset=header.size)
+    values.flags.writeable = False  # rewritten networks share these arrays with their source
+    return values

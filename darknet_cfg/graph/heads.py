@@ -1,0 +1,126 @@
+"""Detection heads, with every parameter that decoding their boxes needs."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from darknet_cfg.formats.values import to_floats, to_ints
+from darknet_cfg.graph.layer import Layer, Shape
+from darknet_cfg.graph.options import Choice, Flag, Integer, Option, Real
+from darknet_cfg.graph.plain import refuse_class_tree
+
+MAX_ANCHORS = 10_000
+NMS_KINDS = ("default", "greedynms", "diounms", "cornersnms")
+
+
+class Head(Layer):
+    """Reads, for each of its anchors: box values, objectness, then one score per class."""
+
+    #: Where x, y, w and h stand among an anchor's channels, and where the objectness does.
+    box_entries: ClassVar[tuple[int, ...]] = (0, 1, 2, 3)
+    objectness_entry: ClassVar[int] = 4
+
+    classes = Integer(20)
+    num = Integer(1)
+    anchors = Option[tuple[float, ...]](to_floats, ())
+
+    @property
+    def mask(self) -> tuple[int, ...]:
+        """Which of the `num` anchors this head predicts."""
+        return tuple(range(self.num))
+
+    @property
+    def entries(self) -> int:
+        return self.objectness_entry + 1 + self.classes
+
+    @property
+    def stride(self) -> int:
+        return max(1, round(self.total_stride))
+
+    @property
+    def anchor_sizes(self) -> tuple[tuple[float, float], ...]:
+        """Width and height of this head's anchors, in pixels of the network's input."""
+        values = (*self.anchors, *[0.5] * (2 * self.num - len(self.anchors)))
+        return tuple((values[2 * i], values[2 * i + 1]) for i in self.mask if 0 <= i < self.num)
+
+    @property
+    def nms_exponent(self) -> float | None:
+        """Suppression compares IoU - (centre distance² / diagonal²) ** this; None: plain IoU."""
+        return None
+
+    def find_shape(self) -> Shape:
+        if self.num > MAX_ANCHORS:
+            raise self.error(f"num is over the limit of {MAX_ANCHORS:,}", "correct it", "num")
+        needed = len(self.mask) * self.entries
+        if self.source.shape.c != needed:
+            raise self.error(
+                f"it needs {len(self.mask)} anchors x ({self.classes} classes +"
+                f" {self.objectness_entry + 1}) = {needed} channels, but {self.source} gives"
+                f" {self.source.shape.c}",
+                f"set filters={needed} on line {self.source.section.place('filters').line},"
+                " or correct classes",
+                "classes",
+            )
+        return self.source.shape
+
+    @property
+    def detail(self) -> str:
+        return f"{self.classes} classes, stride {self.stride}"
+
+    def require_runnable(self) -> None:
+        for anchor in self.mask:
+            if not 0 <= anchor < self.num:
+                raise self.error(
+                    f"its mask names anchor {anchor}, but num={self.num}",
+                    "set num to the number of anchors, which count from 0",
+                    "mask",
+                )
+
+
+class MaskedHead(Head):
+    """One of several heads that share a list of anchors."""
+
+    _mask = Option[tuple[int, ...]](to_ints, (), key="mask")
+    scale_x_y = Real(1.0)
+    nms_kind = Choice("default", NMS_KINDS)
+    beta_nms = Real(0.6)
+
+    @property
+    def mask(self) -> tuple[int, ...]:
+        return self._mask or super().mask
+
+    @property
+    def nms_exponent(self) -> float | None:
+        return {"greedynms": 0.6, "diounms": self.beta_nms}.get(self.nms_kind)
+
+
+class Yolo(MaskedHead, section="yolo"):
+    link_numbers = ("embedding_layer",)
+
+    new_coords = Flag()  # the conv before it applies the logistic function
+
+
+class GaussianYolo(MaskedHead, section="Gaussian_yolo"):
+    """Each box value is followed by its uncertainty."""
+
+    box_entries = (0, 2, 4, 6)
+    objectness_entry = 8
+
+    yolo_point = Choice("center", ("center", "left_top", "right_bottom"))
+
+
+class Region(Head, section="region"):
+    """YOLOv2's head. Its anchors are written in grid cells."""
+
+    softmax = Flag()
+
+    @property
+    def anchor_sizes(self) -> tuple[tuple[float, float], ...]:
+        image: Layer = self
+        while image.inputs:
+            image = image.source
+        across, down = image.shape.w / self.shape.w, image.shape.h / self.shape.h
+        return tuple((w * across, h * down) for w, h in super().anchor_sizes)
+
+    def require_runnable(self) -> None:
+        refuse_class_tree(self)

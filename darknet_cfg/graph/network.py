@@ -1,0 +1,198 @@
+"""A network: a cfg, the graph that it describes, and optionally weights and class names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.cfg import Document, parse_cfg, read_cfg
+from darknet_cfg.formats.files import StrPath, require_writable, write_files
+from darknet_cfg.formats.names import names_to_bytes, read_names
+from darknet_cfg.formats.weights import Header
+from darknet_cfg.graph.build import build_layers
+from darknet_cfg.graph.heads import Head
+from darknet_cfg.graph.layer import Layer, Net
+from darknet_cfg.graph.storage import file_size, read_arrays, weights_chunks
+from darknet_cfg.graph.weighted import Conv
+
+if TYPE_CHECKING:
+    from darknet_cfg.formats.arrays import Arrays
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """Immutable. The graph is built on first use, so any cfg can be loaded and saved."""
+
+    cfg: Document
+    #: One mapping per layer; fewer for a `.conv.N` prefix, and None without weights.
+    arrays: tuple[Arrays, ...] | None = None
+    header: Header = field(default_factory=Header)
+    names: tuple[str, ...] = ()
+    #: The files that it came from, by kind: "cfg", "weights" and "names".
+    files: dict[str, Path] = field(default_factory=dict)
+
+    @cached_property
+    def _nodes(self) -> tuple[Layer, ...]:
+        return build_layers(self.cfg)
+
+    @property
+    def net(self) -> Net:
+        net = self._nodes[0]
+        assert isinstance(net, Net)
+        return net
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        return self._nodes[1:]
+
+    @cached_property
+    def heads(self) -> tuple[Head, ...]:
+        return tuple(layer for layer in self.layers if isinstance(layer, Head))
+
+    @property
+    def outputs(self) -> tuple[Layer, ...]:
+        """The heads or, where there is none, the last layer."""
+        return self.heads or self.layers[-1:]
+
+    @property
+    def params(self) -> int:
+        return sum(layer.params for layer in self.layers)
+
+    @property
+    def bflops(self) -> float:
+        return sum(layer.flops for layer in self.layers) / 1e9
+
+    @property
+    def weights_bytes(self) -> int:
+        """The size of a whole weights file with today's 20-byte header."""
+        return file_size(self.layers, Header())
+
+    @property
+    def classes(self) -> int:
+        return max((head.classes for head in self.heads), default=self.layers[-1].shape.size)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """A name for each class; without a names file, its number."""
+        if self.names and len(self.names) != self.classes:
+            raise DcfgError(
+                f"there are {len(self.names)} names, but the network has {self.classes} classes",
+                "list one name per line, in the order of training",
+                self.files.get("names"),
+            )
+        return self.names or tuple(map(str, range(self.classes)))
+
+    def require_weights(self) -> tuple[Arrays, ...]:
+        if self.arrays is None:
+            raise DcfgError(
+                "this needs weights, and the cfg has none beside it",
+                f"name the weights file, or save it as {Path(self.cfg.path).stem}.weights",
+                self.cfg.path,
+            )
+        if len(self.arrays) < len(self.layers):
+            raise DcfgError(
+                f"these weights cover only layers 0-{len(self.arrays) - 1}",
+                "such a prefix can start training, but not be run or rewritten",
+                self.files.get("weights"),
+            )
+        return self.arrays
+
+    def require_runnable(self) -> None:
+        """Raise at the first layer whose output the engines cannot compute."""
+        for layer in needed_by(self.outputs):
+            layer.require_runnable()
+            for source in layer.inputs:
+                if isinstance(source, Head):
+                    raise layer.error(
+                        f"it reads the output of a head, layer {source.index}",
+                        "route it to a layer before that head",
+                    )
+        self.require_weights()
+
+    def arrays_of(self, layer: Layer) -> Arrays:
+        owner = layer.owner if isinstance(layer, Conv) else layer
+        return self.require_weights()[owner.index]
+
+    def targets(self, prefix: StrPath, *, force: bool = False) -> dict[str, Path]:
+        """The files that `save` would write, by kind. Raises if it would refuse to."""
+        stem = str(prefix).removesuffix(".cfg").removesuffix(".weights")
+        if Path(stem + "x").name in ("x", ".x", "..x"):
+            raise DcfgError("this is a folder, not a prefix", f"try {Path(stem, 'model')}", prefix)
+        kinds = ["weights"] * (self.arrays is not None) + ["names"] * bool(self.names) + ["cfg"]
+        targets = {kind: Path(f"{stem}.{kind}") for kind in kinds}
+        require_writable(targets.values(), force=force, inputs=self.files.values())
+        return targets
+
+    def save(self, prefix: StrPath, *, force: bool = False) -> dict[str, Path]:
+        """Write PREFIX.cfg and, if the network has them, PREFIX.weights and PREFIX.names."""
+        targets = self.targets(prefix, force=force)
+        contents = {
+            "weights": () if self.arrays is None else weights_chunks(self, self.arrays),
+            "names": [names_to_bytes(self.names)],
+            "cfg": [self.cfg.to_bytes()],
+        }
+        write_files({path: contents[kind] for kind, path in targets.items()})
+        return targets
+
+    def save_weights(
+        self, path: StrPath, *, layers: int | None = None, force: bool = False
+    ) -> None:
+        """Write the weights alone; with `layers=N`, the `.conv.N` prefix of layers 0 to N-1."""
+        arrays = self.arrays or self.require_weights()
+        if layers is not None and not 0 < layers <= len(arrays):
+            raise DcfgError(f"there are weights for 1 to {len(arrays)} layers, not {layers}")
+        require_writable([Path(path)], force=force, inputs=self.files.values())
+        chunks = weights_chunks(self, arrays[:layers], reset_seen=layers is not None)
+        write_files({Path(path): chunks})
+
+    def __repr__(self) -> str:
+        weights = "without" if self.arrays is None else "with"
+        return f"<Network {self.cfg.path}: {len(self.cfg.sections) - 1} layers, {weights} weights>"
+
+
+def load(
+    cfg: StrPath,
+    weights: StrPath | None = None,
+    names: StrPath | None = None,
+    *,
+    partial: bool = False,
+) -> Network:
+    """Read a model. Weights and names default to the files beside the cfg, where they exist.
+
+    `partial` accepts weights that stop between two layers, such as a `.conv.N` file.
+    """
+    return load_companions(Network(read_cfg(cfg)), weights, names, partial=partial)
+
+
+def load_companions(
+    network: Network, weights: StrPath | None, names: StrPath | None, *, partial: bool
+) -> Network:
+    files = {"cfg": Path(network.cfg.path)}
+    for kind, given in (("weights", weights), ("names", names)):
+        beside = files["cfg"].with_suffix(f".{kind}")
+        if given is not None or beside.is_file():
+            files[kind] = Path(given or beside)
+    class_names = read_names(files["names"]) if "names" in files else ()
+    if "weights" not in files:
+        return replace(network, names=class_names, files=files)
+    header, arrays = read_arrays(files["weights"], network.layers, partial=partial)
+    return Network(network.cfg, arrays, header, class_names, files)
+
+
+def loads(text: str) -> Network:
+    """A network without weights, from the text of a cfg."""
+    return Network(parse_cfg(text))
+
+
+def needed_by(outputs: Sequence[Layer]) -> list[Layer]:
+    """`outputs` and every layer that they depend on, in order."""
+    found, pending = set(outputs), list(outputs)
+    while pending:
+        new = set(pending.pop().dependencies) - found
+        found |= new
+        pending += new
+    return sorted((layer for layer in found if layer.index >= 0), key=lambda layer: layer.index)

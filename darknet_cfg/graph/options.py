@@ -1,0 +1,95 @@
+"""Declaring a cfg key as an attribute of a layer kind, with Darknet's default."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+
+from darknet_cfg.formats.values import to_float, to_int
+
+if TYPE_CHECKING:
+    from darknet_cfg.graph.layer import Layer
+
+T = TypeVar("T")
+
+# fmt: off
+ACTIVATIONS = (
+    "linear", "leaky", "revleaky", "relu", "relu6", "relie", "ramp", "logistic", "loggy", "tanh",
+    "elu", "selu", "gelu", "swish", "mish", "hard_mish", "hardtan", "lhtan", "plse", "stair",
+    "normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval",
+)
+# fmt: on
+
+
+class Option(Generic[T]):
+    """A key's value: parsed from the section on first use. A default may depend on the layer."""
+
+    def __init__(
+        self, parse: Callable[[str], T], default: T | Callable[[Any], T], *, key: str = ""
+    ) -> None:
+        self.parse, self.default, self.key = parse, default, key
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name, self.key = name, self.key or name
+
+    @overload
+    def __get__(self, layer: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, layer: Layer, owner: type) -> T: ...
+    def __get__(self, layer: Layer | None, owner: type) -> Self | T:
+        if layer is None:
+            return self
+        text = layer.section.get(self.key)
+        if text is not None:
+            value = self.parse(text)
+        else:
+            value = self.default(layer) if callable(self.default) else self.default
+        self.validate(layer, value)
+        vars(layer)[self.name] = value
+        return value
+
+    def validate(self, layer: Layer, value: T) -> None:
+        """Raise if no network can be built with this value."""
+
+
+class Integer(Option[int]):
+    def __init__(
+        self, default: int | Callable[[Any], int], *, at_least: int | None = 1, key: str = ""
+    ) -> None:
+        super().__init__(to_int, default, key=key)
+        self.at_least = at_least
+
+    def validate(self, layer: Layer, value: int) -> None:
+        if self.at_least is not None and value < self.at_least:
+            raise layer.error(
+                f"{self.key}={layer.section.get(self.key)} reads as {value}",
+                f"set {self.key} to a whole number of at least {self.at_least}",
+                self.key,
+            )
+
+
+class Real(Option[float]):
+    def __init__(self, default: float) -> None:
+        super().__init__(to_float, default)
+
+    def validate(self, layer: Layer, value: float) -> None:
+        if not math.isfinite(value):
+            raise layer.error(f"{self.key} is infinite", "give it a finite value", self.key)
+
+
+class Flag(Option[bool]):
+    def __init__(self) -> None:
+        super().__init__(lambda text: to_int(text) != 0, False)
+
+
+class Choice(Option[str]):
+    """One of some names. Darknet takes any other word for `fallback`."""
+
+    def __init__(self, default: str, names: tuple[str, ...], fallback: str | None = None) -> None:
+        super().__init__(lambda text: text if text in names else fallback or default, default)
+        self.names = names
+
+
+def activation_option(default: str) -> Choice:
+    return Choice(default, ACTIVATIONS, fallback="relu")

@@ -1,0 +1,20 @@
+"""How long jobs tell their caller where they are. The library itself never prints."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Progress:
+    """Says nothing; the command line passes a subclass that draws bars."""
+
+    def track(self, items: Iterable[T], total: int, label: str) -> Iterator[T]:
+        """Yield `items`, counting each as one of `total` steps."""
+        return iter(items)
+
+    def note(self, message: str) -> None:
+        """Pass on something that the user should know before the job ends."""
+
+
+SILENT = Progress()

@@ -1,0 +1,101 @@
+"""Pictures in, detections or class scores out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Array, Image
+from darknet_cfg.formats.detections import Detections
+from darknet_cfg.formats.files import StrPath
+from darknet_cfg.graph.network import Network
+from darknet_cfg.runtime.decoding import decode
+from darknet_cfg.runtime.engines import open_engine, require_finite
+from darknet_cfg.runtime.images import as_image
+from darknet_cfg.runtime.nms import suppress
+from darknet_cfg.runtime.preprocessing import to_input, undo_letterbox
+
+THRESHOLD = 0.25
+NMS_THRESHOLD = 0.45
+
+
+class Detector:
+    """Loads a network into an engine once, for any number of pictures.
+
+    A picture is a path or a uint8 array of height x width x RGB. `letterbox` follows the
+    cfg's `letter_box` unless it is given.
+    """
+
+    def __init__(
+        self, network: Network, engine: str = "onnx", *, letterbox: bool | None = None
+    ) -> None:
+        self.network = network
+        self.letterbox = network.net.letter_box if letterbox is None else letterbox
+        self._engine = open_engine(network, engine)
+
+    def detect(
+        self, image: StrPath | Image, threshold: float = THRESHOLD, nms: float = NMS_THRESHOLD
+    ) -> Detections:
+        """Boxes in the picture's pixels and clipped to it, the most confident first."""
+        require_heads(self.network)
+        image = as_image(image)
+        height, width = size = image.shape[:2]
+        outputs = self._run(image)
+        found = detections(self.network, outputs, threshold, nms, size if self.letterbox else None)
+        return replace(found, xyxy=np.clip(found.xyxy, 0, 1) * (width, height, width, height))
+
+    def classify(self, image: StrPath | Image) -> Array:
+        """A classifier's score for each class, on the middle of the picture as in Darknet."""
+        if self.network.heads:
+            raise DcfgError("this network is a detector", "call detect", self.network.cfg.path)
+        image = as_image(image)
+        (height, width), shape = image.shape[:2], self.network.net.shape
+        if not self.letterbox:
+            zoom = min(height / shape.h, width / shape.w)
+            top, left = int((height - zoom * shape.h) / 2), int((width - zoom * shape.w) / 2)
+            image = image[top : height - top, left : width - left]
+        return self._run(image)[0].ravel()
+
+    def _run(self, image: Image) -> list[Array]:
+        inputs = to_input(image, self.network.net.shape, letterbox=self.letterbox)
+        return require_finite(self.network, [output[0] for output in self._engine(inputs[None])])
+
+
+def infer(
+    network: Network,
+    image: StrPath | Image,
+    *,
+    threshold: float = THRESHOLD,
+    nms: float = NMS_THRESHOLD,
+    engine: str = "onnx",
+) -> Detections:
+    """Detect in one picture. For several, keep a `Detector`."""
+    return Detector(network, engine).detect(image, threshold, nms)
+
+
+def detections(
+    network: Network,
+    outputs: Sequence[Array],
+    threshold: float,
+    nms: float = NMS_THRESHOLD,
+    letterboxed_size: tuple[int, ...] | None = None,
+) -> Detections:
+    """Decode and suppress one picture's raw outputs. Boxes are unclipped fractions of it."""
+    shape = network.net.shape
+    pairs = zip(network.heads, outputs, strict=True)
+    found = Detections.joined([decode(head, raw, shape, threshold) for head, raw in pairs])
+    if letterboxed_size:
+        found = replace(found, xyxy=undo_letterbox(found.xyxy, letterboxed_size, shape))
+    return suppress(found, nms, network.heads[-1].nms_exponent)
+
+
+def require_heads(network: Network) -> None:
+    if not network.heads:
+        raise DcfgError(
+            "this network has no detection head",
+            "it needs a [yolo], [Gaussian_yolo] or [region] layer",
+            network.cfg.path,
+        )

@@ -1,0 +1,60 @@
+"""Non-maximum suppression, per class and greedy, with Darknet's measures of overlap."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from darknet_cfg.formats.arrays import Array, Mask
+from darknet_cfg.formats.detections import Detections
+
+MAX_CANDIDATES = 30_000  # bounds the time that an untrained network's noise can take
+
+_BLOCK = 64  # boxes compared with all later ones of their classes in one array operation
+
+
+def suppress(found: Detections, threshold: float, exponent: float | None = None) -> Detections:
+    """Drop each box that a better one of its class overlaps. The rest come best first.
+
+    With an `exponent`, overlap is IoU - (centre distance² / enclosing diagonal²) ** exponent.
+    """
+    best_first = np.argsort(-found.confidence, kind="stable")[:MAX_CANDIDATES]
+    found = found[best_first]
+    by_class = np.argsort(found.class_id, kind="stable")
+    xyxy, class_id = found.xyxy[by_class].T, found.class_id[by_class]
+    class_end = np.searchsorted(class_id, class_id, side="right")
+
+    alive = np.ones(len(found), bool)
+    for start in range(0, len(found), _BLOCK):
+        stop = min(start + _BLOCK, len(found))
+        others = start + np.flatnonzero(alive[start : class_end[stop - 1]])
+        judges = others[others < stop]
+        beats = _overlaps(xyxy[:, judges], xyxy[:, others], threshold, exponent)
+        beats &= (class_id[judges, None] == class_id[others]) & (judges[:, None] < others)
+        for row in np.flatnonzero(beats.any(axis=1)):
+            if alive[judges[row]]:
+                alive[others[beats[row]]] = False
+    return found[np.sort(by_class[alive])]
+
+
+def _overlaps(a: Array, b: Array, threshold: float, exponent: float | None) -> Mask:
+    """Which pairs overlap by more than `threshold`. Boxes are the columns of `a` and `b`."""
+    width, height = (
+        np.maximum(np.minimum.outer(a[i + 2], b[i + 2]) - np.maximum.outer(a[i], b[i]), 0)
+        for i in (0, 1)
+    )
+    shared = width * height
+    union = np.add.outer(_area(a), _area(b)) - shared
+    overlaps: Mask = shared > threshold * union
+    if exponent is not None:
+        pairs = np.nonzero(overlaps)
+        a, b = a[:, pairs[0]], b[:, pairs[1]]
+        distance = np.square((a[:2] + a[2:] - b[:2] - b[2:]) / 2).sum(axis=0)
+        diagonal = np.square(np.maximum(a[2:], b[2:]) - np.minimum(a[:2], b[:2])).sum(axis=0)
+        penalty = (distance / diagonal) ** exponent
+        overlaps[pairs] = shared[pairs] / union[pairs] - penalty > threshold
+    return overlaps
+
+
+def _area(boxes: Array) -> Array:
+    area: Array = (boxes[2] - boxes[0]) * (boxes[3] - boxes[1])
+    return area

@@ -1,0 +1,169 @@
+"""The default engine: each layer kind as ONNX operators, run by ONNX Runtime."""
+
+from __future__ import annotations
+
+from functools import reduce, singledispatch
+
+import numpy as np
+
+from darknet_cfg.formats.arrays import Array, Arrays
+from darknet_cfg.graph import joins, plain, weighted
+from darknet_cfg.graph.folding import folded, scale_and_shift, shortcut_factors
+from darknet_cfg.graph.heads import Head
+from darknet_cfg.graph.layer import Layer
+from darknet_cfg.graph.network import Network, needed_by
+from darknet_cfg.runtime.onnx_activations import activate
+from darknet_cfg.runtime.onnx_graph import Session, Value, op, placeholder
+
+
+class OnnxEngine:
+    def __init__(self, network: Network) -> None:
+        values = lower(network, placeholder("image", ("batch", *network.net.shape)))
+        self._session = Session([values[layer] for layer in network.outputs])
+
+    def __call__(self, images: Array) -> list[Array]:
+        return self._session({"image": images})
+
+
+def lower(network: Network, image: Value) -> dict[Layer, Value]:
+    """The value of every layer that the network's outputs need."""
+    network.require_runnable()
+    values: dict[Layer, Value] = {network.net: image}
+    for layer in needed_by(network.outputs):
+        inputs = [values[source] for source in layer.inputs] or [image]
+        values[layer] = lowered(layer, network.arrays_of(layer), *inputs)
+    return values
+
+
+@singledispatch
+def lowered(layer: Layer, arrays: Arrays, *inputs: Value) -> Value:
+    raise layer.error("it has no ONNX form")
+
+
+@lowered.register
+def _(layer: Head | plain.Identity, arrays: Arrays, x: Value) -> Value:
+    return x
+
+
+@lowered.register
+def _(layer: weighted.Conv, arrays: Arrays, x: Value) -> Value:
+    y = op(
+        "Conv",
+        x,
+        *folded(arrays),
+        kernel_shape=[layer.size] * 2,
+        strides=list(layer.strides),
+        pads=[layer.padding] * 4,
+        dilations=[layer.dilation] * 2,
+        group=layer.groups,
+    )
+    return activate(layer.activation, y)
+
+
+@lowered.register
+def _(layer: weighted.Connected, arrays: Arrays, x: Value) -> Value:
+    y = op("Gemm", x.reshape(layer.source.shape.size), *folded(arrays), transB=1)
+    return activate(layer.activation, y.reshape(*layer.shape))
+
+
+@lowered.register
+def _(layer: weighted.BatchNorm, arrays: Arrays, x: Value) -> Value:
+    scale, shift = scale_and_shift(arrays)
+    return x * scale[:, None, None] + shift[:, None, None]
+
+
+@lowered.register
+def _(layer: weighted.Implicit, arrays: Arrays, image: Value) -> Value:
+    batch = op("Concat", op("Shape", image, end=1), [1, 1, 1], axis=0)
+    return op("Expand", arrays["weights"].reshape(layer.shape), batch)
+
+
+@lowered.register
+def _(layer: joins.Route, arrays: Arrays, *inputs: Value) -> Value:
+    parts = [
+        x.sliced(1, layer.part(source)) if layer.groups > 1 else x
+        for source, x in zip(layer.inputs, inputs, strict=True)
+    ]
+    return op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
+
+
+@lowered.register
+def _(layer: joins.Shortcut, arrays: Arrays, *inputs: Value) -> Value:
+    terms = []
+    factors = shortcut_factors(layer, arrays)[:, :, None, None]
+    for source, x, factor in zip(layer.inputs, inputs, factors, strict=True):
+        missing = layer.shape.c - source.shape.c
+        if missing < 0:
+            x = x.sliced(1, slice(0, layer.shape.c))
+        elif missing > 0:
+            x = op("Pad", x, [0, 0, 0, 0, 0, missing, 0, 0])
+        terms.append(x * factor if layer.weighted else x)
+    return activate(layer.activation, reduce(Value.__add__, terms))
+
+
+@lowered.register
+def _(layer: joins.Product, arrays: Arrays, x: Value, gate: Value) -> Value:
+    return activate(layer.activation, x * gate)
+
+
+@lowered.register
+def _(layer: plain.Pool, arrays: Arrays, x: Value) -> Value:
+    if isinstance(layer, plain.MaxPool) and layer.maxpool_depth:
+        return op("ReduceMax", x.reshape(-1, *layer.shape), axes=[1], keepdims=0)
+    before, after = layer.pads
+    return op(
+        "MaxPool" if isinstance(layer, plain.MaxPool) else "AveragePool",
+        x,
+        kernel_shape=[layer.size] * 2,
+        strides=list(layer.strides),
+        pads=[before, before, after, after],
+    )
+
+
+@lowered.register
+def _(layer: plain.AvgPool, arrays: Arrays, x: Value) -> Value:
+    return op("GlobalAveragePool", x)
+
+
+@lowered.register
+def _(layer: plain.Upsample, arrays: Arrays, x: Value) -> Value:
+    block, scale = layer.block, layer.scale
+    if layer.gathers:
+        y = op("AveragePool", x, kernel_shape=[block] * 2, strides=[block] * 2)
+        scale *= block**2
+    else:
+        y = op(
+            "Resize",
+            x,
+            None,
+            np.array([1, 1, block, block], np.float32),
+            mode="nearest",
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="floor",
+        )
+    return y if scale == 1 else y * scale
+
+
+@lowered.register
+def _(layer: plain.Reorg3d, arrays: Arrays, x: Value) -> Value:
+    view, order = layer.shuffle
+    axes = [0, *(axis + 1 for axis in order)]
+    return op("Transpose", x.reshape(*view), perm=axes).reshape(*layer.shape)
+
+
+@lowered.register
+def _(layer: plain.Activation, arrays: Arrays, x: Value) -> Value:
+    return activate(layer.activation, x)
+
+
+@lowered.register
+def _(layer: plain.Crop, arrays: Arrays, x: Value) -> Value:
+    rows, columns = layer.window
+    y = x.sliced(2, rows).sliced(3, columns)
+    return y if layer.noadjust else y * 2 - 1
+
+
+@lowered.register
+def _(layer: plain.Softmax, arrays: Arrays, x: Value) -> Value:
+    shares = op("Softmax", x.reshape(layer.groups, -1) / layer.temperature, axis=2)
+    return shares.reshape(*layer.shape)

@@ -1,0 +1,70 @@
+"""From a picture to a network's input, as Darknet does it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Array, Image, Indices
+from darknet_cfg.graph.layer import Shape
+
+LETTERBOX_FILL = 0.5
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def to_input(image: Image, shape: Shape, *, letterbox: bool = False) -> Array:
+    """Planar values in 0..1, stretched to `shape` or fitted inside it on a gray ground."""
+    if shape.c not in (1, 3):
+        raise DcfgError(
+            f"the network takes {shape.c} channels, but a picture has 1 or 3",
+            "give such inputs to an engine directly, as arrays",
+        )
+    height, width = fitted_size(image.shape[:2], shape) if letterbox else shape[1:]
+    planes = _resized(image, height, width) / np.float32(255)
+    if shape.c == 1:
+        planes = np.tensordot(_LUMA, planes, 1)[None]
+    if not letterbox:
+        return planes
+    canvas = np.full(shape, LETTERBOX_FILL, np.float32)
+    top, left = (shape.h - height) // 2, (shape.w - width) // 2
+    canvas[:, top : top + height, left : left + width] = planes
+    return canvas
+
+
+def fitted_size(size: tuple[int, ...], shape: Shape) -> tuple[int, int]:
+    """Height and width of a picture of `size` once it is letterboxed into `shape`."""
+    height, width = size
+    if shape.w * height < shape.h * width:
+        return max(1, height * shape.w // width), shape.w
+    return shape.h, max(1, width * shape.h // height)
+
+
+def undo_letterbox(xyxy: Array, size: tuple[int, ...], shape: Shape) -> Array:
+    """Boxes from fractions of the network's input to fractions of the picture."""
+    height, width = fitted_size(size, shape)
+    covered = np.array([width / shape.w, height / shape.h] * 2)
+    restored: Array = (xyxy - 0.5) / covered + 0.5
+    return restored
+
+
+def _resized(image: Image, height: int, width: int) -> Array:
+    """Bilinear with aligned corners and no antialiasing, which no OpenCV mode matches."""
+    above, below, weight = _taps(image.shape[0], height)
+    rows = _blend(image[above], image[below], weight[:, None, None]).transpose(2, 0, 1)
+    left, right, weight = _taps(image.shape[1], width)
+    rows = np.ascontiguousarray(rows)
+    return _blend(rows.take(left, axis=2), rows.take(right, axis=2), weight)
+
+
+def _taps(old: int, new: int) -> tuple[Indices, Indices, Array]:
+    positions = np.linspace(0, old - 1, new)
+    first = positions.astype(np.intp)
+    return first, np.minimum(first + 1, old - 1), (positions - first).astype(np.float32)
+
+
+def _blend(first: Image | Array, second: Image | Array, weight: Array) -> Array:
+    result: Array = np.subtract(second, first, dtype=np.float32)
+    result *= weight
+    result += first
+    return result

@@ -1,0 +1,111 @@
+"""Time the forward pass beside Darknet and OpenCV 4, then the commands on a full yolov4.
+
+    DARKNET_AVX=path/to/darknet python tests/bench/engines.py
+
+DARKNET_AVX is a build with AVX and OpenMP that has `libdarknet.so` beside it.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from support.judges import SHARED, DarknetLibrary, apart, darknet_program
+from support.networks import noise
+
+import darknet_cfg
+from darknet_cfg.runtime.detector import detections
+from darknet_cfg.runtime.engines import open_engine
+
+GOALS = {("onnx", "Darknet"): 5, ("onnx", "OpenCV"): 1.2, ("numpy", "Darknet"): 2}
+
+
+def best_ms(function, repeats):
+    function()
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return 1000 * min(times)
+
+
+def darknet_ms(program, files, inputs, repeats):
+    silence = os.open(os.devnull, os.O_WRONLY)
+    for stream in (1, 2):
+        os.dup2(silence, stream)
+    network = DarknetLibrary(program, files["cfg"], files["weights"])
+    return best_ms(lambda: network.predict(inputs), repeats)
+
+
+def forward_ms(network, repeats):
+    """The peers activate their heads within the pass, so ours includes decoding and NMS."""
+    inputs, times = noise(network), {}
+    for name in ("onnx", "numpy"):
+        engine = open_engine(network, name)
+        times[name] = best_ms(
+            lambda run=engine: detections(network, [x[0] for x in run(inputs)], 0.25), repeats
+        )
+    opencv = cv2.dnn.readNetFromDarknet(str(network.files["cfg"]), str(network.files["weights"]))
+    opencv.setInput(inputs)
+    times["OpenCV"] = best_ms(
+        lambda: opencv.forward(opencv.getUnconnectedOutLayersNames()), repeats
+    )
+    if program := darknet_program("DARKNET_AVX"):
+        times["Darknet"] = apart(darknet_ms, program, network.files, inputs, repeats)
+    return times
+
+
+def command_cost(words, folder):
+    """Seconds and peak GB. A small go-between starts it, since a child inherits its parent's peak."""
+    program = (
+        "import resource, subprocess, sys, time; start = time.perf_counter();"
+        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)[2] / 1e6)"
+    )
+    dcfg = Path(sys.executable).with_name("dcfg")
+    output = subprocess.check_output([sys.executable, "-c", program, dcfg, *words], cwd=folder)
+    return tuple(map(float, output.split()))
+
+
+def main(folder):
+    cfg = SHARED / "upstream-cfgs/yolov4.cfg"
+    full = darknet_cfg.seeded(darknet_cfg.load(cfg))
+    at_416 = darknet_cfg.loads(full.cfg.dumps().replace("=608", "=416")).cfg
+    replace(full, cfg=at_416).save(folder / "yolov4")
+    print(
+        "| ms at 416x416 | ONNX | NumPy | OpenCV 4 | Darknet | ratios (goal) |\n" + "|---" * 6 + "|"
+    )
+    for path, repeats in ((SHARED / "models/yolov4-tiny.cfg", 30), (folder / "yolov4.cfg", 6)):
+        times = forward_ms(darknet_cfg.load(path), repeats)
+        ratios = [
+            f"{ours} {times[peer] / times[ours]:.1f}x {peer} ({goal}x)"
+            for (ours, peer), goal in GOALS.items()
+            if peer in times
+        ]
+        cells = [
+            f"{times[x]:.1f}" if x in times else "" for x in ("onnx", "numpy", "OpenCV", "Darknet")
+        ]
+        print("|", " | ".join([path.stem, *cells, ", ".join(ratios)]), "|")
+
+    print("\n| On yolov4 at 608x608 | seconds | peak GB | goal |\n" + "|---" * 4 + "|")
+    pair = [cfg, "yolov4.weights", "--force"]
+    for words, goal in (
+        (["info", cfg], "0.3 s"),
+        (["twoscale", *pair], "5 s, 1.5 GB"),
+        (["prune", *pair, "--method", "gamma", "--rate", "0.3"], "5 s, 1.5 GB"),
+    ):
+        seconds, gigabytes = sorted(command_cost(words, folder) for _ in range(3))[1]
+        print(f"| `{words[0]}` | {seconds:.2f} | {gigabytes:.2f} | {goal} |")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

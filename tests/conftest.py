@@ -1,0 +1,83 @@
+import json
+import shlex
+
+import cv2
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from darknet_cfg.cli.main import main
+from hypothesis import HealthCheck, settings
+from support.judges import SHARED, darknet_last_output, darknet_program
+
+import darknet_cfg
+from darknet_cfg.graph.activations import logistic
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("needs the real models and pictures in ../shared/data")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def tiny(shared):
+    return darknet_cfg.load(shared / "models/yolov4-tiny.cfg")
+
+
+@pytest.fixture(scope="session")
+def darknet():
+    return darknet_program() or pytest.skip("set DARKNET to an AlexeyAB Darknet built without AVX")
+
+
+@pytest.fixture
+def libdarknet(darknet, tmp_path):
+    """Asserts that Darknet gives a network's last `[yolo]` head the same raw output."""
+    if not darknet.with_name("libdarknet.so").exists():
+        pytest.skip("needs libdarknet.so beside DARKNET")
+
+    def assert_agrees(network, inputs, raw):
+        files, head = network.save(tmp_path / "judged"), network.heads[-1]
+        ours = raw.reshape(len(head.mask), head.entries, -1)
+        theirs = darknet_last_output(darknet, files, inputs, ours.shape)
+        np.testing.assert_allclose(ours[:, 2:4], theirs[:, 2:4], atol=1e-4)
+        np.testing.assert_allclose(logistic(ours[:, 4:]), theirs[:, 4:], atol=1e-4)
+
+    return assert_agrees
+
+
+@pytest.fixture(scope="session")
+def opencv4():
+    if not hasattr(cv2.dnn, "readNetFromDarknet"):
+        pytest.skip("needs OpenCV 4; OpenCV 5 has no Darknet reader")
+
+
+class Dcfg:
+    """Runs the command in the test's own folder. Any traceback fails the test."""
+
+    def __call__(self, command, *paths, code=0):
+        words = [*shlex.split(command), *map(str, paths)]
+        result = CliRunner().invoke(main, words, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    def json(self, command, *paths):
+        return json.loads(self(command, *paths, "--json").stdout)
+
+    def error(self, command, *paths):
+        return self(command, *paths, code=1).stderr
+
+
+@pytest.fixture
+def dcfg(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Dcfg()

@@ -1,0 +1,1 @@
+"""What the tests and benchmarks share: small networks, and the outside judges."""

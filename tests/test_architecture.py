@@ -1,0 +1,33 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+import darknet_cfg
+
+# Each folder may import those it names, and whatever they may.
+BELOW = {
+    "formats": [],
+    "graph": ["formats"],
+    "rewrite": ["graph"],
+    "runtime": ["graph"],
+    "data": ["formats"],
+    "compress": ["rewrite", "runtime", "data"],
+}
+
+
+def allowed(folder):
+    return {folder, "errors", "progress"}.union(*map(allowed, BELOW[folder]))
+
+
+@pytest.mark.parametrize("folder", BELOW)
+def test_imports_run_one_way(folder):
+    trees = [ast.parse(x.read_text()) for x in Path(darknet_cfg.__path__[0], folder).glob("*.py")]
+    nodes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    used = {node.module.split(".")[1] for node in nodes if node.module.startswith("darknet_cfg.")}
+    assert used
+    assert used <= allowed(folder)
+
+
+def test_every_public_name_resolves():
+    assert all(callable(getattr(darknet_cfg, name)) for name in dir(darknet_cfg))

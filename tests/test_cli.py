@@ -1,0 +1,126 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from darknet_cfg.cli.main import COMMANDS
+from support.networks import TWO_HEADS, conv, net, section, seeded
+
+import darknet_cfg
+from darknet_cfg.data.scenes import overlapping_shapes
+from darknet_cfg.runtime.images import read_image, write_image
+
+
+@pytest.fixture
+def photos(dcfg):
+    replace(seeded(TWO_HEADS, dead=0.25), names=("[b]cat", "犬")).save("m")
+    paths = [Path("my photos", name) for name in ("a.JPG", "a.png", "più/a.png")]
+    for seed, path in enumerate(paths):
+        write_image(path, overlapping_shapes(np.random.default_rng(seed), 60, 80))
+    return paths
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_is_listed_and_has_an_example(dcfg, name):
+    assert COMMANDS[name][:30] in dcfg("--help").stdout
+    assert f"  dcfg {name}" in dcfg(f"{name} --help").stdout
+
+
+def test_info_shows_layers_heads_and_sparsity(dcfg, photos):
+    text = dcfg("info m.cfg").stdout
+    assert "5  convolutional  3x3/2 BN leaky" in text
+    assert "Head at layer 7: stride 8, grid 4x4, 2 classes, anchors 9x12 14x10" in text
+    assert "25.0% of 56 scales" in text
+    summary = dcfg.json("info m.cfg")
+    assert summary == darknet_cfg.info(darknet_cfg.load("m.cfg"))
+    assert summary["input"] == [3, 32, 32]
+    assert summary["weights_bytes"] == Path("m.weights").stat().st_size
+
+
+def test_infer_prints_a_line_per_picture_and_what_the_api_finds(dcfg, photos):
+    lines = dcfg("infer 'my photos' -m m.cfg --threshold 0.01 --json").stdout.splitlines()
+    network = darknet_cfg.load("m.cfg")
+    for path, result in zip(photos, map(json.loads, lines), strict=True):
+        found = darknet_cfg.infer(network, path, threshold=0.01).records(network.names)
+        assert found
+        assert result == {"source": str(path), "width": 80, "height": 60, "detections": found}
+    assert "[b]cat" in dcfg("infer -m m.cfg --threshold 0.005", photos[0]).stdout
+
+
+def test_annotated_pictures_replace_only_their_own_kind(dcfg, photos):
+    originals = [path.read_bytes() for path in photos]
+    for _ in range(2):
+        dcfg("infer 'my photos' -m m.cfg --threshold 0.01 -o 'my photos'")
+    assert [path.read_bytes() for path in photos] == originals
+    marked = sorted(Path("my photos").rglob("*.detected.jpg"))
+    assert [x.name for x in marked] == ["a-2.detected.jpg", "a.detected.jpg", "a.detected.jpg"]
+    assert np.abs(read_image(marked[0]).astype(int) - read_image(photos[1])).mean() > 10
+
+
+def test_an_unreadable_picture_is_named_and_the_rest_are_done(dcfg, photos):
+    Path("my photos/0.jpg").write_bytes(b"")
+    result = dcfg("infer 'my photos' -m m.cfg --json", code=1)
+    assert "0.jpg: this is not a picture" in result.stderr
+    assert len(result.stdout.splitlines()) == 3
+
+
+def test_a_classifier_prints_its_top_classes(dcfg, photos):
+    network = seeded(net(8, 8), conv(6, 3), section("avgpool"), section("softmax"))
+    replace(network, names=tuple("abcdef")).save("c")
+    scores = darknet_cfg.Detector(network, "numpy").classify(photos[0])
+    top = dcfg.json("infer -m c.cfg --top 3", photos[0])["classes"]
+    assert [x["name"] for x in top] == ["abcdef"[i] for i in np.argsort(-scores)[:3]]
+    assert scores.sum() == pytest.approx(1)
+    assert "no detection head" in dcfg.error("eval c.cfg --data", write_labels())
+
+
+def write_labels():
+    Path("my photos/a.xml").write_text("<annotation><filename>a.png</filename></annotation>")
+    return "my photos"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("info missing.cfg", "missing.cfg: cannot read this cfg"),
+        ("info m.weights", "name the .cfg file first"),
+        ("info m.cfg missing.weights", "missing.weights: cannot read"),
+        ("info m.cfg --names m.weights", "not UTF-8"),
+        ("infer missing -m m.cfg", "no such file"),
+        ("eval m.cfg --data missing", "no such file"),
+        ("twoscale m.cfg -o m.cfg/x", "cannot write"),
+        ("twoscale m.cfg -o out/", "not a prefix"),
+    ],
+)
+def test_bad_input_exits_1_with_the_cause(dcfg, photos, command, message):
+    assert message in dcfg.error(command)
+
+
+@pytest.mark.parametrize(
+    "command", ["prune m.cfg", "prune m.cfg --rate 30", "prune m.cfg --rate nan"]
+)
+def test_bad_usage_exits_2(dcfg, photos, command):
+    assert "--rate" in dcfg(command, code=2).stderr
+
+
+def test_the_demo_needs_no_files_and_can_run_twice(dcfg):
+    dcfg("demo")
+    text = dcfg("demo").stdout
+    assert "seeded, untrained weights" in text
+    assert text.count("the outputs are unchanged") == 2
+    assert "class-" in text
+    assert Path("dcfg-demo/seeded-demo-scene.detected.jpg").exists()
+
+
+def test_reading_a_cfg_imports_no_heavy_library(tmp_path):
+    (tmp_path / "m.cfg").write_text(TWO_HEADS)
+    program = (
+        "import sys; from darknet_cfg.cli.main import main;"
+        "main(['info', 'm.cfg'], standalone_mode=False);"
+        "sys.exit(' '.join({'cv2', 'numpy', 'onnx', 'onnxruntime'} & set(sys.modules)) or 0)"
+    )
+    result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")

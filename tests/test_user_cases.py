@@ -1,0 +1,141 @@
+"""Things that go wrong for real users, on the official yolov4-tiny and Darknet's own cfgs."""
+
+import struct
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.networks import assert_same_outputs, seeded, with_arrays
+
+import darknet_cfg
+from darknet_cfg.formats.weights import Header
+from darknet_cfg.runtime.decoding import decode
+
+
+@pytest.fixture
+def text(tiny):
+    return tiny.cfg.dumps()
+
+
+@pytest.fixture
+def weights(tiny, dcfg, text):
+    Path("m.cfg").write_text(text)
+    return tiny.files["weights"].read_bytes()
+
+
+def test_r4_comment_after_a_value(dcfg, text):
+    text = text.replace("filters=255", "filters=255 #18").replace("=leaky", "=leaky #old", 1)
+    Path("m.cfg").write_text(text)
+    assert "m.cfg:40: Darknet reads `activation=leaky #old` as relu" in dcfg("info m.cfg").stderr
+    network = darknet_cfg.load("m.cfg")
+    assert (network.layers[29].filters, network.layers[0].activation) == (255, "relu")
+    assert "filters=255 #18" in darknet_cfg.twoscale(network).cfg.dumps()
+
+
+@pytest.mark.parametrize("bom", [b"", b"\xef\xbb\xbf"])
+def test_r5_file_saved_on_windows(dcfg, tiny, text, bom):
+    Path("m.cfg").write_bytes(bom + text.replace("\n", "\r\n").encode())
+    assert dcfg.json("info m.cfg")["layers"] == darknet_cfg.info(tiny)["layers"]
+    warnings = dcfg("twoscale m.cfg -o out").stderr
+    assert ("byte-order mark (BOM), which crashes Darknet" in warnings) == bool(bom)
+    clean = darknet_cfg.twoscale(tiny).cfg.to_bytes()
+    assert Path("out.cfg").read_bytes() == clean.replace(b"\n", b"\r\n")
+
+
+def test_r8_a_web_page_saved_as_weights(dcfg, weights):
+    Path("m.weights").write_text("\n<!DOCTYPE html>" + "<p>Moved</p>" * 300)
+    message = dcfg.error("info m.cfg")
+    assert all(part in message for part in ("HTML page", "download it again", "24,251,276"))
+
+
+def test_r10_cut_off_download(dcfg, weights, shared):
+    Path("m.weights").write_bytes(weights[:10_000_000])
+    message = dcfg.error("info m.cfg")
+    assert all(part in message for part in ("10,000,000", "24,251,276", "inside layer 26"))
+    Path("m.weights").write_bytes(weights[:19_789_716])
+    assert "only layers 0-28" in dcfg("info m.cfg").stdout
+    message = dcfg.error("infer -m m.cfg", shared / "pictures")
+    assert all(part in message for part in ("layers 0-28", ".conv.29", "start training"))
+
+
+def test_r11_old_header(dcfg, weights, tiny):
+    Path("m.weights").write_bytes(struct.pack("<3iI", 0, 1, 0, 5) + weights[20:])
+    assert Path("m.weights").stat().st_size == 24_251_272
+    assert_same_outputs(darknet_cfg.load("m.cfg"), tiny, 0)
+
+
+def test_r13_gamma_on_weights_that_are_not_sparse(dcfg, text):
+    seeded(text).save("m")
+    result = dcfg("prune m.cfg --rate 0.5 --method gamma")
+    assert "near zero" in result.stderr
+    assert "fine-tuning must follow" in result.stderr
+    assert result.stdout.splitlines()[-1].startswith("Needs fine-tuning")
+
+
+def test_r13_control_dead_channels_change_nothing(dcfg, text):
+    seeded(text, dead=0.6).save("m")
+    result = dcfg("prune m.cfg --rate 0.5 --method gamma")
+    assert (result.stderr, result.stdout.splitlines()[-1][:12]) == ("", "Ready to use")
+    assert_same_outputs(darknet_cfg.load("m.cfg"), darknet_cfg.load("m-pruned.cfg"))
+
+
+@pytest.mark.parametrize("rate", [0.005, 0.3, 0.8])
+def test_r14_no_channel_changes_halves(tiny, rate):
+    def mark(layer, arrays):
+        if layer.index == 2:
+            arrays["gamma"][:16] = arrays["bias"][:16] = 0
+            arrays["variance"][:] = np.arange(64)
+
+    pruned = darknet_cfg.prune(with_arrays(tiny, mark), rate, method="gamma")
+    first, second = np.split(pruned.arrays[2]["variance"], 2)
+    assert first.max() < 32 <= second.min()
+    assert len(first) < 32 or rate < 0.8
+
+
+def test_r16_smaller_is_not_called_faster(dcfg, tiny):
+    report = dcfg("prune --rate 0.6 --method gamma", tiny.files["cfg"]).stdout
+    assert all(part in report for part in ("6.910", "--round-to 8"))
+    assert "faster" not in report
+    dcfg("prune --rate 0.6 --method gamma --round-to 8 -o round", tiny.files["cfg"])
+    layers = darknet_cfg.load("round.cfg").layers
+    assert {x.filters % 8 for x in layers if getattr(x, "normalized", False)} == {0}
+
+
+@pytest.mark.parametrize("command", ["prune --rate 0.1 --method gamma", "twoscale"])
+def test_r17_seen_is_reset(dcfg, tiny, command):
+    replace(tiny, header=Header(seen=32_012_800)).save("m")
+    dcfg(f"{command} m.cfg -o out")
+    assert Path("out.weights").read_bytes()[:20] == struct.pack("<3iQ", 0, 2, 5, 0)
+
+
+def test_r19_only_large_objects_matter(dcfg, shared):
+    path = shared / "upstream-cfgs/yolov3.cfg"
+    report = dcfg.json("twoscale --drop 8 -o out", path)
+    assert report["after"]["weights_bytes"] == 243_595_660
+    assert [round(report[x]["bflops"], 3) for x in ("before", "after")] == [65.879, 60.076]
+    before, after = darknet_cfg.load(path), darknet_cfg.load("out.cfg")
+    assert len(after.layers) == 95
+    assert [(x.mask, x.num) for x in after.heads] == [((3, 4, 5), 6), ((0, 1, 2), 6)]
+    assert [x.anchor_sizes for x in after.heads] == [x.anchor_sizes for x in before.heads[:2]]
+
+
+def decode_one_cell(network, background, entries):
+    head = network.heads[0]
+    raw = np.full(head.shape, background, np.float32)
+    raw[: len(entries), 0, 10] = entries
+    return decode(head, raw, network.net.shape, 0.005)
+
+
+def test_r20_each_head_has_its_own_scale_x_y(shared):
+    network = darknet_cfg.load(shared / "upstream-cfgs/yolov4.cfg")
+    assert [head.scale_x_y for head in network.heads] == [1.2, 1.1, 1.05]
+    found = decode_one_cell(network, -30, [np.log(9), 0, 0, 0, 9, 9])
+    assert found.xyxy[0, ::2].mean() == pytest.approx(0.144474, abs=1e-6)
+
+
+def test_r22_new_coords_gets_no_second_sigmoid(shared):
+    network = darknet_cfg.load(shared / "upstream-cfgs/yolov4-csp.cfg")
+    found = decode_one_cell(network, 0, [0.5, 0.5, 0.75, 0.5, 0.01, 1])
+    assert np.ptp(found.xyxy[0, ::2]) * network.net.shape.w == pytest.approx(27)
+    assert found.confidence.tolist() == [pytest.approx(0.01)]
