@@ -60,10 +60,12 @@ def test_darknet_agrees(rewritten, shared, darknet, tmp_path):
 
 
 def test_opencv_agrees(rewritten, shared, opencv4, tmp_path):
-    def judge(picture):  # OpenCV drops scores below 0.2 by itself
-        return opencv_detections(rewritten, as_png(picture, tmp_path), tmp_path, 0.2)
+    threshold = float(rewritten.heads[0].section.get("thresh") or 0.2)  # OpenCV's own cut
 
-    assert_judge_agrees(rewritten, shared, 0.2, OPENCV_NMS, judge)
+    def judge(picture):
+        return opencv_detections(rewritten, as_png(picture, tmp_path), tmp_path, threshold)
+
+    assert_judge_agrees(rewritten, shared, threshold, OPENCV_NMS, judge)
 
 
 @pytest.mark.parametrize("seed", range(30))

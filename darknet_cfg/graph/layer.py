@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.cfg import Section
 from darknet_cfg.formats.values import to_indices, to_int
-from darknet_cfg.graph.options import Flag, Integer, Option
+from darknet_cfg.graph.options import Choice, Flag, Integer, Option
 
 MAX_CHANNELS = 1_000_000
 MAX_VALUES = 2**31 - 1  # in one output or one array; Darknet counts them in a C int
@@ -45,6 +45,7 @@ class Layer:
     #: False for the kinds that dcfg measures and rewrites around, but does not run.
     runs: ClassVar[bool] = True
 
+    activation = Choice("linear", ("linear",))  # kinds that apply one declare their own
     dontload = Flag()
     dontloadscales = Flag()
 

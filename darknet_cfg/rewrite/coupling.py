@@ -104,7 +104,7 @@ class _Tracer:
         self.fixed.append((network.net, "tied to the input picture"))
         for layer in network.layers:
             self.channels[layer] = self._follow(layer)
-            if mixes_channels(getattr(layer, "activation", "")):
+            if mixes_channels(layer.activation):
                 self.fixed.append((layer, f"{layer} normalises across channels"))
         self.fixed += [(layer, "an output of the network") for layer in network.outputs]
 

@@ -101,11 +101,10 @@ def _filtered(arrays: Arrays, x: Signal, taps: Array, padding: int) -> Signal:
 
 
 def _activated(layer: Layer, x: Signal) -> Signal:
-    name = getattr(layer, "activation", "linear")
-    if mixes_channels(name):
+    if mixes_channels(layer.activation):
         return _unknown(layer)
     samples = x.level + _NORMAL_SAMPLE * np.where(np.isfinite(x.spread), x.spread, 0)
-    return Signal(activate(name, samples).mean(axis=0), x.spread)
+    return Signal(activate(layer.activation, samples).mean(axis=0), x.spread)
 
 
 def _unknown(layer: Layer) -> Signal:

@@ -15,10 +15,13 @@ from darknet_cfg.graph.folding import folded, scale_and_shift, shortcut_factors
 from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network, needed_by
+from darknet_cfg.runtime.threads import in_parallel, usable_cores
 
 Kernel = Callable[..., Array]
 
-_BAND_VALUES = 2**21  # a conv unrolls about this many input values at a time
+_BAND_VALUES = 2**19
+_BAND_CELLS = 1024
+_PARALLEL_FLOPS = 2e7
 
 
 class NumpyEngine:
@@ -62,21 +65,27 @@ def _(layer: Head | plain.Identity, arrays: Arrays) -> Kernel:
 def _(layer: weighted.Conv, arrays: Arrays) -> Kernel:
     weights, bias = folded(arrays)
     matrices = weights.reshape(layer.groups, layer.filters // layer.groups, -1)
-    _, height, width = layer.shape
-    band = height
-    if layer.size > 1:
-        band = max(1, _BAND_VALUES // (layer.groups * matrices.shape[2] * width))
+    (_, height, width), (groups, filters, depth) = layer.shape, matrices.shape
+    # Each core takes bands of rows that stay in its cache, yet are wide enough for a fast product.
+    values = groups * max(filters, depth) * height * width
+    bands = min(values // _BAND_VALUES, height * width // _BAND_CELLS)
+    if layer.flops > _PARALLEL_FLOPS:
+        bands += usable_cores() - bands % usable_cores()
+    edges = np.unique(np.linspace(0, height, max(1, bands) + 1).round().astype(int))
 
     def run(x: Array) -> Array:
         windows = patches(layer, x)
-        y = np.empty((len(x), *matrices.shape[:2], height * width), np.float32)
-        for top in range(0, height, band):
-            columns = windows[..., top : top + band, :]
-            columns = columns.reshape(len(x), layer.groups, matrices.shape[2], -1)
-            np.matmul(matrices, columns, out=y[..., top * width : (top + band) * width])
-        y = y.reshape(len(x), *layer.shape)
-        y += bias[:, None, None]
-        return activate(layer.activation, y)
+        y = np.empty((len(x), *layer.shape), np.float32)
+
+        def fill(rows: slice) -> None:
+            columns = windows[..., rows, :].reshape(len(x), groups, depth, -1)
+            with np.errstate(over="ignore", invalid="ignore"):
+                sums = (matrices @ columns).reshape(len(x), layer.filters, -1, width)
+                sums += bias[:, None, None]
+                y[:, :, rows] = activate(layer.activation, sums)
+
+        list(in_parallel(fill, list(map(slice, edges, edges[1:]))))
+        return y
 
     return run
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import reduce, singledispatch
 
 import numpy as np
@@ -13,57 +14,77 @@ from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network, needed_by
 from darknet_cfg.runtime.onnx_activations import activate
-from darknet_cfg.runtime.onnx_graph import Session, Value, op, placeholder
+from darknet_cfg.runtime.onnx_graph import Operand, Session, Value, op, placeholder
 
 
 class OnnxEngine:
     def __init__(self, network: Network) -> None:
-        values = lower(network, placeholder("image", ("batch", *network.net.shape)))
-        self._session = Session([values[layer] for layer in network.outputs])
+        lowering = Lowering(network)
+        self._session = Session([lowering.outputs[layer] for layer in network.outputs])
 
     def __call__(self, images: Array) -> list[Array]:
         return self._session({"image": images})
 
 
-def lower(network: Network, image: Value) -> dict[Layer, Value]:
-    """The value of every layer that the network's outputs need."""
-    network.require_runnable()
-    values: dict[Layer, Value] = {network.net: image}
-    for layer in needed_by(network.outputs):
-        inputs = [values[source] for source in layer.inputs] or [image]
-        values[layer] = lowered(layer, network.arrays_of(layer), *inputs)
-    return values
+class Lowering:
+    """The value of every layer that the network's outputs need, before and after its activation.
+
+    `filters` replaces the folded weights and bias of some convs, for example with inputs.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        filters: Mapping[Layer, tuple[Value, Value]] | None = None,
+    ) -> None:
+        network.require_runnable()
+        image = placeholder("image", ("batch", *network.net.shape))
+        self.network, self.filters = network, filters or {}
+        self.sums: dict[Layer, Value] = {}
+        self.outputs: dict[Layer, Value] = {network.net: image}
+        for layer in needed_by(network.outputs):
+            inputs = [self.outputs[source] for source in layer.inputs] or [image]
+            if isinstance(layer, weighted.Conv) and layer in self.filters:
+                self.sums[layer] = convolved(layer, inputs[0], *self.filters[layer])
+            else:
+                self.sums[layer] = lowered(layer, network.arrays_of(layer), *inputs)
+            self.outputs[layer] = activate(layer.activation, self.sums[layer])
 
 
 @singledispatch
 def lowered(layer: Layer, arrays: Arrays, *inputs: Value) -> Value:
+    """The layer's output before its activation."""
     raise layer.error("it has no ONNX form")
 
 
 @lowered.register
-def _(layer: Head | plain.Identity, arrays: Arrays, x: Value) -> Value:
+def _(layer: Head | plain.Identity | plain.Activation, arrays: Arrays, x: Value) -> Value:
     return x
 
 
 @lowered.register
 def _(layer: weighted.Conv, arrays: Arrays, x: Value) -> Value:
-    y = op(
+    return convolved(layer, x, *folded(arrays))
+
+
+def convolved(layer: weighted.Conv, x: Value, weights: Operand, bias: Operand) -> Value:
+    return op(
         "Conv",
         x,
-        *folded(arrays),
+        weights,
+        bias,
         kernel_shape=[layer.size] * 2,
         strides=list(layer.strides),
         pads=[layer.padding] * 4,
         dilations=[layer.dilation] * 2,
         group=layer.groups,
     )
-    return activate(layer.activation, y)
 
 
 @lowered.register
 def _(layer: weighted.Connected, arrays: Arrays, x: Value) -> Value:
     y = op("Gemm", x.reshape(layer.source.shape.size), *folded(arrays), transB=1)
-    return activate(layer.activation, y.reshape(*layer.shape))
+    return y.reshape(*layer.shape)
 
 
 @lowered.register
@@ -92,18 +113,14 @@ def _(layer: joins.Shortcut, arrays: Arrays, *inputs: Value) -> Value:
     terms = []
     factors = shortcut_factors(layer, arrays)[:, :, None, None]
     for source, x, factor in zip(layer.inputs, inputs, factors, strict=True):
-        missing = layer.shape.c - source.shape.c
-        if missing < 0:
-            x = x.sliced(1, slice(0, layer.shape.c))
-        elif missing > 0:
-            x = op("Pad", x, [0, 0, 0, 0, 0, missing, 0, 0])
+        x = with_channels(x, source.shape.c, layer.shape.c)
         terms.append(x * factor if layer.weighted else x)
-    return activate(layer.activation, reduce(Value.__add__, terms))
+    return reduce(Value.__add__, terms)
 
 
 @lowered.register
 def _(layer: joins.Product, arrays: Arrays, x: Value, gate: Value) -> Value:
-    return activate(layer.activation, x * gate)
+    return x * gate
 
 
 @lowered.register
@@ -132,15 +149,7 @@ def _(layer: plain.Upsample, arrays: Arrays, x: Value) -> Value:
         y = op("AveragePool", x, kernel_shape=[block] * 2, strides=[block] * 2)
         scale *= block**2
     else:
-        y = op(
-            "Resize",
-            x,
-            None,
-            np.array([1, 1, block, block], np.float32),
-            mode="nearest",
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode="floor",
-        )
+        y = enlarged(x, block, block)
     return y if scale == 1 else y * scale
 
 
@@ -149,11 +158,6 @@ def _(layer: plain.Reorg3d, arrays: Arrays, x: Value) -> Value:
     view, order = layer.shuffle
     axes = [0, *(axis + 1 for axis in order)]
     return op("Transpose", x.reshape(*view), perm=axes).reshape(*layer.shape)
-
-
-@lowered.register
-def _(layer: plain.Activation, arrays: Arrays, x: Value) -> Value:
-    return activate(layer.activation, x)
 
 
 @lowered.register
@@ -167,3 +171,17 @@ def _(layer: plain.Crop, arrays: Arrays, x: Value) -> Value:
 def _(layer: plain.Softmax, arrays: Arrays, x: Value) -> Value:
     shares = op("Softmax", x.reshape(layer.groups, -1) / layer.temperature, axis=2)
     return shares.reshape(*layer.shape)
+
+
+def with_channels(x: Value, old: int, new: int) -> Value:
+    """The first `new` channels of `x`, with zeros for those that it lacks."""
+    if new > old:
+        return op("Pad", x, [0, 0, 0, 0, 0, new - old, 0, 0])
+    return x.sliced(1, slice(0, new)) if new < old else x
+
+
+def enlarged(x: Value, down: int, across: int) -> Value:
+    """Each cell repeated to fill a block."""
+    scales = np.array([1, 1, down, across], np.float32)
+    rounding = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return op("Resize", x, None, scales, mode="nearest", **rounding)

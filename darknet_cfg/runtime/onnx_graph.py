@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from darknet_cfg.formats.arrays import Array
+from darknet_cfg.runtime.threads import usable_cores
 
 OPSET = 17
 IR_VERSION = 8
@@ -29,6 +29,7 @@ class Value:
     op: str
     inputs: tuple[Value | None, ...] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
+    results: int = 1
     serial: int = field(default_factory=_serial.__next__)  # an operand always has a lower one
 
     def __add__(self, other: Operand) -> Value:
@@ -46,6 +47,11 @@ class Value:
     def reshape(self, *shape: int) -> Value:
         """Reshape each item of the batch."""
         return op("Reshape", self, [0, *shape])
+
+    def second(self) -> Value:
+        """The operator's second result, such as the indices of a MaxPool."""
+        self.results = 2
+        return Value("Second", (self,))
 
     def sliced(self, axis: int, part: slice) -> Value:
         return op("Slice", self, [part.start], [part.stop], [axis])
@@ -90,9 +96,13 @@ def to_model(outputs: Sequence[Value]) -> tuple[ModelProto, dict[str, NDArray[An
         if value.op == "Input":
             shape = value.attributes["shape"]
             inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+        elif value.op == "Second":
+            names[value] = f"{names[value.inputs[0]]}_second"
         elif value.op != "Constant":
-            operands = [names[x] for x in value.inputs]
-            nodes.append(helper.make_node(value.op, operands, [name], **value.attributes))
+            operands, made = [names[x] for x in value.inputs], [name, f"{name}_second"]
+            nodes.append(
+                helper.make_node(value.op, operands, made[: value.results], **value.attributes)
+            )
         elif (array := value.attributes["array"]).size > _EXTERNAL_ABOVE:
             external[name] = np.ascontiguousarray(array)
             constants.append(_external_tensor(name, array))
@@ -116,12 +126,12 @@ def _external_tensor(name: str, array: NDArray[Any]) -> TensorProto:
 
 
 class Session:
-    """Computes `outputs` on the CPU."""
+    """Computes `outputs` on the CPU. With one thread, several callers can share it at once."""
 
-    def __init__(self, outputs: Sequence[Value]) -> None:
+    def __init__(self, outputs: Sequence[Value], threads: int | None = None) -> None:
         model, external = to_model(outputs)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = usable_cores()
+        options.intra_op_num_threads = threads or usable_cores()
         options.log_severity_level = 3
         # Spinning workers would take the cores from the NumPy work between two runs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -137,7 +147,3 @@ class Session:
         arrays = {name: np.ascontiguousarray(feeds[name], np.float32) for name in self._inputs}
         results: list[Array] = self._session.run(None, arrays)
         return results
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

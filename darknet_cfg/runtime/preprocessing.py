@@ -23,7 +23,7 @@ def to_input(image: Image, shape: Shape, *, letterbox: bool = False) -> Array:
     height, width = fitted_size(image.shape[:2], shape) if letterbox else shape[1:]
     planes = _resized(image, height, width) / np.float32(255)
     if shape.c == 1:
-        planes = np.tensordot(_LUMA, planes, 1)[None]
+        planes = np.einsum("c,chw->hw", _LUMA, planes)[None]
     if not letterbox:
         return planes
     canvas = np.full(shape, LETTERBOX_FILL, np.float32)

@@ -64,7 +64,7 @@ def forward_ms(network, repeats):
 
 
 def command_cost(words, folder):
-    """Seconds and peak GB. A small go-between starts it, since a child inherits its parent's peak."""
+    """Seconds and peak GB. A go-between starts it, since a child inherits its parent's peak."""
     program = (
         "import resource, subprocess, sys, time; start = time.perf_counter();"
         "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
