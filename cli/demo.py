@@ -40,7 +40,7 @@ def command(output: Path) -> None:
     _run(prune.command, f"{fewer}.cfg", "--rate", 0.3, "-o", pruned, "--force")
     # Untrained scores are all low, so the threshold is set to let the best few boxes through.
     scores = Detector(load(f"{pruned}.cfg")).detect(scene, threshold=0.005).confidence
-    threshold = f"{scores[:8].min():.4f}"
+    threshold = f"{scores[:8].min():.6f}"
     _run(infer.command, scene, "-m", f"{pruned}.cfg", "--threshold", threshold, "-o", output)
 
 

@@ -9,16 +9,13 @@ from typing import Any
 import click
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.files import IMAGE_SUFFIXES, files_under, require_writable
+from darknet_cfg.formats.files import require_writable
 from darknet_cfg.runtime.detector import Detector
 from darknet_cfg.runtime.drawing import annotated
-from darknet_cfg.runtime.images import read_image, write_image
+from darknet_cfg.runtime.images import ANNOTATED, pictures_at, read_image, write_image
 
 from .options import PATH, detector_options, example, json_option, load_model, names_option
 from .output import Bars, note, say, say_json, say_table
-
-# Marks our own pictures: they may be replaced, and are passed over when a folder is read.
-ANNOTATED = ".detected.jpg"
 
 
 @click.command(
@@ -100,15 +97,8 @@ def _pictures(sources: Sequence[Path]) -> dict[Path, Path]:
     pictures: dict[Path, Path] = {}
     copies: dict[str, int] = {}
     for source in sources:
-        if not source.exists():
-            raise DcfgError("there is no such file or folder", at=source)
-        root, paths = source.parent, [source]
-        if source.is_dir():
-            root, paths = source, files_under(source, IMAGE_SUFFIXES)
-            paths = [path for path in paths if not path.name.endswith(ANNOTATED)]
-        if not paths:
-            raise DcfgError("this folder has no pictures", at=source)
-        for path in paths:
+        root = source if source.is_dir() else source.parent
+        for path in pictures_at(source):
             stem = str(path.relative_to(root).with_suffix(""))
             while stem.casefold() in copies:
                 copies[stem.casefold()] += 1

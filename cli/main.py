@@ -17,6 +17,8 @@ COMMANDS = {
     "eval": "Score a model on labelled pictures.",
     "twoscale": "Drop a detection head.",
     "prune": "Remove channels.",
+    "check": "Lint cfgs, weights and .data files.",
+    "diff": "Show what a change to a cfg does to the network.",
 }
 
 

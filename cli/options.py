@@ -93,7 +93,7 @@ def load_model(
     network = Network(read_cfg(cfg))
     found = list(misreadings(network.cfg))
     for misreading in found[:_MAX_WARNINGS]:
-        note(f"warning: {misreading}")
+        note(f"warning: {misreading.at}: {misreading.cause}; {misreading.remedy}")
     if len(found) > _MAX_WARNINGS:
         note(f"warning: {cfg}: {len(found) - _MAX_WARNINGS} more such lines")
     return load_companions(network, weights, names, partial=partial)

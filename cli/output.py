@@ -49,8 +49,8 @@ def megabytes(size: float) -> str:
 class Bars(Progress):
     """Progress bars with the time left, where stderr is a terminal."""
 
-    def track(self, items: Iterable[T], total: int, label: str) -> Iterator[T]:
-        if total < 2 or not sys.stderr.isatty():
+    def track(self, items: Iterable[T], total: int | None, label: str) -> Iterator[T]:
+        if total in (0, 1) or not sys.stderr.isatty():
             yield from items
             return
         from rich import console, progress
@@ -61,7 +61,7 @@ class Bars(Progress):
             transient=True,
             redirect_stdout=sys.stdout.isatty(),
         ) as bars:
-            yield from bars.track(items, total=total, description=label)
+            yield from bars.track(iter(items), total=total, description=label)
 
     def note(self, message: str) -> None:
         note(message)

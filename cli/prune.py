@@ -2,66 +2,253 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from darknet_cfg.compress.drift import compare
-from darknet_cfg.compress.pruning import plan_pruning
-from darknet_cfg.graph.summary import sparsity
+from darknet_cfg.compress.pruning import READY_AGREEMENT, Pruned, PruneOptions, Pruner
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.files import require_writable, write_files
+from darknet_cfg.graph.network import Network, totals
+from darknet_cfg.graph.summary import NEAR_ZERO_GAMMA, sparsity
 from darknet_cfg.graph.weighted import Conv
-from darknet_cfg.rewrite.levels import signals
-from darknet_cfg.rewrite.slicing import apply_plan, planned_graph
+from darknet_cfg.rewrite.planning import Plan
+from darknet_cfg.rewrite.slicing import planned_graph
 
-from .options import Number, example, json_option, load_model, model_arguments, output_options
-from .output import note, say, say_json, say_table
-from .rewrites import rewrite_json, say_costs, say_drift, say_written, training_command
+from .options import PATH, Number, example, json_option, load_model, model_arguments, output_options
+from .output import Bars, megabytes, note, say, say_json, say_table
+from .rewrites import cost_rows, drift_text, rewrite_json, say_costs, say_written, training_command
 
-READY_BELOW = 0.01
+SHARE = Number(0, 1, min_open=True)
+SWEEP = (0.9, 0.8, 0.7, 0.6, 0.5)
 
 
-@click.command("prune", epilog=example("dcfg prune yolov4.cfg yolov4.weights --rate 0.3"))
+@click.command(
+    "prune",
+    epilog=example(
+        "dcfg prune yolov4.cfg yolov4.weights --rate 0.3",
+        "dcfg prune yolov4-tiny.cfg --keep-classes person,car --flops 0.5 --images photos",
+    ),
+)
 @model_arguments
-@click.option("--rate", type=Number(0, 1, max_open=True), required=True)
-@click.option("--method", type=click.Choice(["gamma"]), default="gamma")
-@click.option("--round-to", type=click.IntRange(1), default=1)
-@click.option("--dry-run", is_flag=True)
+@click.option("--rate", type=Number(0, 1, max_open=True), help="Remove this share of the channels.")
+@click.option("--flops", type=SHARE, help="Keep at most this share of the BFLOPs.")
+@click.option("--size", type=Number(0, min_open=True), metavar="MB", help="Keep at most this size.")
+@click.option("--keep-accuracy", type=SHARE, help="Find the smallest model with this agreement.")
+@click.option("--keep-classes", default="", metavar="A,B", help="Cut all other classes first.")
+@click.option(
+    "--blocks", type=click.IntRange(0), default=0, help="Remove this many residual blocks."
+)
+@click.option("--images", type=PATH, metavar="DIR", help="Unlabelled photos to calibrate on.")
+@click.option("--data", type=PATH, help="Labelled pictures, to judge the result by true mAP.")
+@click.option(
+    "--method",
+    type=click.Choice(["auto", "gamma"]),
+    default="auto",
+    show_default=True,
+    help="By effect on the detections, with repair; or by BN scale alone.",
+)
+@click.option(
+    "--effort",
+    type=click.Choice(["fast", "normal", "best"]),
+    default="normal",
+    show_default=True,
+    help="Trades time for accuracy.",
+)
+@click.option(
+    "--round-to", type=click.IntRange(1), default=1, help="Make widths multiples of this."
+)
+@click.option("--min-agreement", type=SHARE, help="Fail, and write nothing, below this agreement.")
+@click.option(
+    "--seed", type=click.IntRange(0), default=0, help="The same seed gives the same files."
+)
+@click.option(
+    "--report", type=PATH, metavar="FILE.html", help="Write a page with plots and pictures."
+)
+@click.option("--sweep", is_flag=True, help="Plot size against agreement, in PREFIX-sweep.png.")
+@click.option("--dry-run", is_flag=True, help="Print the plan, and write nothing.")
 @output_options
 @json_option
 def command(
     cfg: Path,
     weights: Path | None,
     names: Path | None,
-    rate: float,
-    method: str,
-    round_to: int,
+    rate: float | None,
+    flops: float | None,
+    size: float | None,
+    keep_accuracy: float | None,
+    keep_classes: str,
+    min_agreement: float | None,
+    report: Path | None,
+    sweep: bool,
     dry_run: bool,
     output: str | None,
     force: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
-    """Remove channels."""
-    before = load_model(cfg, weights, names)
-    prefix = output or f"{cfg.stem}-pruned"
-    plan = plan_pruning(before, rate, round_to)
-    scales = sparsity(before)
-    if scales and scales["near_zero"] < rate:
-        note(f"{scales['near_zero']:.0%} of the gammas are near zero: fine-tuning must follow.")
-    after, drift, files = planned_graph(before, plan), None, {}
-    if not dry_run:
-        after = apply_plan(before, plan, signals(before))
-        drift = compare(before, after)
-        files = after.save(prefix, force=force)
-    ready = drift is not None and (drift.exact or drift.relative < READY_BELOW)
-    if as_json:
-        say_json({**rewrite_json(before, after, drift, files), "ready": ready})
+    """Remove channels, repair what remains, and say whether the result needs fine-tuning.
+
+    Dead channels go first, exactly and in seconds. Going further takes minutes, and needs no
+    labels; without --images, pictures are made from the model.
+    """
+    budgets = sum(x is not None for x in (rate, flops, size, keep_accuracy))
+    classes = [word.strip() for word in keep_classes.split(",") if word.strip()]
+    prunes = bool(budgets or classes or options["blocks"])
+    if budgets > 1 or not (prunes or sweep):
+        raise click.UsageError("Give one of --rate, --flops, --size and --keep-accuracy.")
+    if (report or min_agreement) and (dry_run or not prunes):
+        raise click.UsageError("--report and --min-agreement need a budget, and no --dry-run.")
+    whole, prefix = load_model(cfg, weights, names), output or f"{cfg.stem}-pruned"
+    pruner = Pruner(whole, PruneOptions(keep_classes=classes, **options), Bars())
+    extras = {"report": report, "sweep": Path(f"{prefix}-sweep.png") if sweep else None}
+    extras_wanted = {} if dry_run else {kind: path for kind, path in extras.items() if path}
+    model_files = pruner.network.targets(prefix, force=force) if prunes and not dry_run else {}
+    if report in model_files.values():
+        raise click.UsageError("--report names one of the model's files.")
+    require_writable(extras_wanted.values(), force=force, inputs=whole.files.values())
+
+    swept = pruner.sweep(SWEEP) if sweep else []
+    result: dict[str, Any] = {"sweep": [_point(x) for x in swept]} if sweep else {}
+    if sweep and not as_json:
+        _say_sweep(swept)
+    if "sweep" in extras_wanted:
+        from darknet_cfg.compress.report import sweep_plot
+
+        write_files({extras_wanted["sweep"]: [sweep_plot(whole, swept)]})
+        note(f"The plot is in {extras_wanted['sweep']}")
+    if not prunes:
+        if as_json:
+            say_json(result)
         return
-    rows = [(x.index, x.filters, plan.width(x)) for x in before.layers if isinstance(x, Conv)]
-    say_table(("layer", "before", "after"), rows, ">>>")
-    say_costs(before, after)
-    if round_to == 1:
-        say("BFLOPs are not time: most hardware prefers widths from --round-to 8.")
-    if drift:
-        say_drift(drift)
-        say_written(files)
-        say("Ready to use." if ready else f"Needs fine-tuning: {training_command(after, files)}")
+
+    pruned = None if keep_accuracy is None else pruner.search(keep_accuracy)
+    plan = pruned.plan if pruned else pruner.plan(rate=rate, flops=flops, size=size)
+    if pruner.options.method == "gamma" and plan.threshold >= NEAR_ZERO_GAMMA:
+        _warn_not_sparse(whole, plan)
+    result |= _plan_json(pruner, plan)
+    if dry_run:
+        graph = planned_graph(pruner.network, plan)
+        if as_json:
+            say_json(rewrite_json(whole, graph, None, {}) | result)
+        else:
+            _say_plan(pruner, plan, cost_rows(whole, graph))
+            say("Dry run: nothing was written.")
+        return
+
+    pruned = pruned or pruner.judge(pruner.apply(plan), plan, always=bool(min_agreement or report))
+    if min_agreement and not pruned.is_ready(min_agreement):
+        raise DcfgError(
+            f"below --min-agreement {min_agreement:g}, so nothing was written. {pruned.fidelity}",
+            "prune less, add --images, or raise --effort",
+        )
+    files = pruned.network.save(prefix, force=force)
+    ready = pruned.is_ready(min_agreement or keep_accuracy or READY_AGREEMENT)
+    verdict = _verdict(pruned, ready, files)
+    latency = _latency(pruner, pruned)
+    costs = cost_rows(whole, pruned.network, latency)
+    findings = _findings(pruned)
+    if report:
+        from darknet_cfg.compress.report import html_report
+
+        page = html_report(pruner, pruned, costs, [*findings, verdict], swept)
+        write_files({report: [page.encode(errors="replace")]})
+    if as_json:
+        result |= _point(pruned) | {"ready": ready, "verdict": verdict, "latency_ms": latency}
+        say_json(rewrite_json(whole, pruned.network, pruned.drift, files | extras_wanted) | result)
+        return
+    _say_plan(pruner, plan, costs)
+    say("\n".join(findings))
+    say_written(files | extras_wanted)
+    say(verdict)
+
+
+def _warn_not_sparse(network: Network, plan: Plan) -> None:
+    share = (sparsity(network) or {}).get("near_zero")
+    note(
+        f"warning: {f'only {share:.1%} of the' if share else 'no'} gammas are near zero, and the"
+        f" threshold is {plan.threshold:.3g}: fine-tuning must follow. --method auto does better."
+    )
+
+
+def _latency(pruner: Pruner, pruned: Pruned) -> dict[str, float] | None:
+    """Not for the gamma method without pictures, which would take longer over this than its job."""
+    if pruner.options.method == "gamma" and pruned.fidelity is None:
+        return None
+    from darknet_cfg.compress.fidelity import latency_ms
+
+    return {"before": latency_ms(pruner.whole), "after": latency_ms(pruned.network)}
+
+
+def _findings(pruned: Pruned) -> list[str]:
+    fidelity = [str(pruned.fidelity)] if pruned.fidelity else []
+    return fidelity + [drift_text(pruned.drift)] * (pruned.drift.exact or not fidelity)
+
+
+def _verdict(pruned: Pruned, ready: bool, files: Mapping[str, Path]) -> str:
+    if not ready:
+        return f"Needs fine-tuning: {training_command(pruned.network, files)}"
+    unproven = pruned.fidelity and pruned.fidelity.source == "made" and not pruned.drift.exact
+    return "Ready to use" + ", as far as made pictures can tell" * bool(unproven) + "."
+
+
+def _point(pruned: Pruned) -> dict[str, Any]:
+    fidelity = pruned.fidelity
+    agreement = fidelity.agreement if fidelity else 1.0 if pruned.drift.exact else None
+    return {
+        "after": totals(pruned.network.layers),
+        "agreement": agreement,
+        "fidelity": fidelity and fidelity._asdict(),
+    }
+
+
+def _plan_json(pruner: Pruner, plan: Plan) -> dict[str, Any]:
+    gamma = pruner.options.method == "gamma"
+    return {
+        "method": pruner.options.method,
+        "rate": plan.rate,
+        "threshold": plan.threshold if gamma else None,
+        "removed_layers": sorted(layer.index for layer in plan.dropped),
+        "layers": [
+            {"index": x.index, "before": x.filters, "after": plan.width(y)}
+            for x, y in zip(pruner.whole.layers, pruner.network.layers, strict=True)
+            if isinstance(x, Conv)
+        ],
+    }
+
+
+def _say_plan(pruner: Pruner, plan: Plan, costs: Sequence[Sequence[str]]) -> None:
+    rows, odd = [], False
+    for x, conv in zip(pruner.whole.layers, pruner.network.layers, strict=True):
+        if isinstance(x, Conv):
+            width, reason = plan.width(conv), plan.coupling.reasons.get(conv)
+            remark = "its block is removed" if not width else f"kept: {reason}" if reason else ""
+            rows.append((x.index, x.filters, width, remark))
+            odd |= width < conv.shape.c and width % 8 > 0
+    say_table(("layer", "channels", "left", ""), rows, ">>><")
+    below = f", those with |gamma| up to {plan.threshold:.3g}" * (pruner.options.method == "gamma")
+    say(
+        f"\nRemoved {plan.removed_channels:,} of {plan.prunable_channels:,} prunable channels"
+        f" ({plan.rate:.1%}){below}.\n"
+    )
+    say_costs(costs)
+    if odd:
+        say("BFLOPs are not time: most hardware is slow at odd widths, so try --round-to 8.")
+
+
+def _say_sweep(swept: Sequence[Pruned]) -> None:
+    rows = [
+        (
+            f"{x.network.bflops:.3f}",
+            megabytes(x.network.weights_bytes),
+            f"{_point(x)['agreement']:.1%}",
+        )
+        for x in swept
+    ]
+    say_table(("BFLOPs", "MB", "agreement"), rows, ">>>")
+    made = any(x.fidelity and x.fidelity.source == "made" for x in swept)
+    say(
+        "On pictures made from the model. " * made + "A run for one budget repairs a little more.\n"
+    )

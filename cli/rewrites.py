@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from darknet_cfg.graph.network import Network
-from darknet_cfg.graph.summary import totals
+from darknet_cfg.graph.network import Network, totals
 
 from .output import megabytes, say, say_table
 
@@ -21,34 +20,42 @@ def rewrite_json(
     before: Network, after: Network, drift: Drift | None, files: Mapping[str, Path]
 ) -> dict[str, Any]:
     return {
-        "before": totals(before),
-        "after": totals(after),
+        "before": totals(before.layers),
+        "after": totals(after.layers),
         "drift": asdict(drift) if drift else None,
         "files": {kind: str(path) for kind, path in files.items()},
     }
 
 
-def say_costs(before: Network, after: Network, *more: tuple[str, str, str, str]) -> None:
-    rows = [
-        (label, show(old), show(new), f"{new / old:.0%}" if old else "")
-        for label, show, old, new in (
-            ("layers", "{}".format, len(before.layers), len(after.layers)),
-            ("parameters", "{:,}".format, before.params, after.params),
-            ("MB", megabytes, before.weights_bytes, after.weights_bytes),
-            ("BFLOPs", "{:.3f}".format, before.bflops, after.bflops),
-        )
+def cost_rows(
+    before: Network, after: Network, latency: Mapping[str, float] | None = None
+) -> list[tuple[str, str, str, str]]:
+    figures: list[tuple[str, Callable[[float], str], float, float]] = [
+        ("layers", "{}".format, len(before.layers), len(after.layers)),
+        ("parameters", "{:,}".format, before.params, after.params),
+        ("MB", megabytes, before.weights_bytes, after.weights_bytes),
+        ("BFLOPs", "{:.3f}".format, before.bflops, after.bflops),
     ]
-    say_table(("", "before", "after", "left"), [*rows, *more], "<>>>")
+    if latency:
+        figures.append(("ms, measured here", "{:.2f}".format, latency["before"], latency["after"]))
+    return [
+        (label, show(old), show(new), f"{new / old:.0%}" if old else "")
+        for label, show, old, new in figures
+    ]
 
 
-def say_drift(drift: Drift) -> None:
+def say_costs(rows: Sequence[Sequence[str]]) -> None:
+    say_table(("", "before", "after", "left"), rows, "<>>>")
+    say()
+
+
+def drift_text(drift: Drift) -> str:
     if drift.exact:
-        say(f"Check: the outputs are unchanged (largest difference {drift.largest:.1g}).")
-    else:
-        say(
-            f"Check: the outputs moved by {drift.relative:.1%} of their variation"
-            f" (largest difference {drift.largest:.3g})."
-        )
+        return f"Check: the outputs are unchanged (largest difference {drift.largest:.1g})."
+    return (
+        f"Check: on a drawn picture the outputs moved by {drift.relative:.1%} of their variation"
+        f" (largest difference {drift.largest:.3g})."
+    )
 
 
 def say_written(files: Mapping[str, Path]) -> None:

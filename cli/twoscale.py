@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from darknet_cfg.errors import DcfgError
 from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.network import Network
 from darknet_cfg.rewrite.heads import choose_head, drop_head
 
 from .options import example, json_option, load_model, model_arguments, output_options
 from .output import say, say_json
-from .rewrites import rewrite_json, say_costs, say_drift, say_written, training_command
+from .rewrites import cost_rows, drift_text, rewrite_json, say_costs, say_written, training_command
 
 if TYPE_CHECKING:
     from darknet_cfg.compress.drift import Drift
@@ -65,12 +64,8 @@ def command(
         f"Dropped the head at layer {head.index}: stride {head.stride},"
         f" grid {head.shape.w}x{head.shape.h}.\n"
     )
-    say_costs(before, after)
-    say()
-    if drift:
-        say_drift(drift)
-    else:
-        say("Check: not run, since there are no weights.")
+    say_costs(cost_rows(before, after))
+    say(drift_text(drift) if drift else "Check: not run, since there are no weights.")
     say_written(files)
     say(verdict)
 
@@ -79,11 +74,4 @@ def _checked(before: Network, after: Network, dropped: Head) -> Drift:
     from darknet_cfg.compress.drift import compare
 
     remaining = [i for i, head in enumerate(before.heads) if head is not dropped]
-    drift = compare(before, after, remaining)
-    if not drift.exact:
-        raise DcfgError(
-            f"the remaining heads' outputs changed by up to {drift.largest:.3g}",
-            "nothing was written; this is a fault in dcfg, so please report it with the cfg",
-            before.cfg.path,
-        )
-    return drift
+    return compare(before, after, remaining).required_exact(before)

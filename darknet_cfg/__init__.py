@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from darknet_cfg.compress.drift import compare as compare
     from darknet_cfg.compress.evaluation import evaluate as evaluate
+    from darknet_cfg.compress.pruning import PruneOptions as PruneOptions
+    from darknet_cfg.compress.pruning import Pruner as Pruner
     from darknet_cfg.compress.pruning import prune as prune
+    from darknet_cfg.compress.synthesis import make_pictures as make_pictures
     from darknet_cfg.errors import DcfgError as DcfgError
     from darknet_cfg.formats.detections import Detections as Detections
     from darknet_cfg.graph.network import Network as Network
@@ -18,6 +21,9 @@ if TYPE_CHECKING:
     from darknet_cfg.graph.network import loads as loads
     from darknet_cfg.graph.seeding import seeded as seeded
     from darknet_cfg.graph.summary import info as info
+    from darknet_cfg.review.checking import check as check
+    from darknet_cfg.review.diffing import diff as diff
+    from darknet_cfg.rewrite.classes import keep_classes as keep_classes
     from darknet_cfg.rewrite.heads import twoscale as twoscale
     from darknet_cfg.runtime.detector import Detector as Detector
     from darknet_cfg.runtime.detector import infer as infer
@@ -30,12 +36,18 @@ _HOMES = {
     "Detections": "formats.detections",
     "Detector": "runtime.detector",
     "Network": "graph.network",
+    "PruneOptions": "compress.pruning",
+    "Pruner": "compress.pruning",
+    "check": "review.checking",
     "compare": "compress.drift",
+    "diff": "review.diffing",
     "evaluate": "compress.evaluation",
     "infer": "runtime.detector",
     "info": "graph.summary",
+    "keep_classes": "rewrite.classes",
     "load": "graph.network",
     "loads": "graph.network",
+    "make_pictures": "compress.synthesis",
     "prune": "compress.pruning",
     "seeded": "graph.seeding",
     "twoscale": "rewrite.heads",

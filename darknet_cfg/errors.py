@@ -19,9 +19,10 @@ class Place(NamedTuple):
 class DcfgError(Exception):
     """Bad input, or a request that cannot be met: where, why, and what to do about it."""
 
-    def __init__(self, cause: str, remedy: str = "", at: object = None) -> None:
-        super().__init__(cause, remedy, at)
-        self.cause, self.remedy, self.at = cause, remedy, at
+    def __init__(self, cause: str, remedy: str = "", at: object = None, rule: str = "") -> None:
+        """`rule` names the rule under which `dcfg check` reports it, if there is one."""
+        super().__init__(cause, remedy, at, rule)
+        self.cause, self.remedy, self.at, self.rule = cause, remedy, at, rule
 
     def __str__(self) -> str:
         place = "" if self.at is None else f"{self.at}: "
@@ -33,5 +34,5 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 
     spellings = {name.lower(): name for name in known}
-    matches = get_close_matches(word.lower(), spellings, n=1, cutoff=0.82)
+    matches = get_close_matches(word.lower(), spellings, n=1, cutoff=0.78)
     return spellings[matches[0]] if matches else None

@@ -9,8 +9,8 @@ T = TypeVar("T")
 class Progress:
     """Says nothing; the command line passes a subclass that draws bars."""
 
-    def track(self, items: Iterable[T], total: int, label: str) -> Iterator[T]:
-        """Yield `items`, counting each as one of `total` steps."""
+    def track(self, items: Iterable[T], total: int | None, label: str) -> Iterator[T]:
+        """Yield `items`, counting each as one of `total` steps, if that is known."""
         return iter(items)
 
     def note(self, message: str) -> None:

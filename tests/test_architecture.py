@@ -10,6 +10,7 @@ BELOW = {
     "formats": [],
     "graph": ["formats"],
     "rewrite": ["graph"],
+    "review": ["graph"],
     "runtime": ["graph"],
     "data": ["formats"],
     "compress": ["rewrite", "runtime", "data"],
@@ -22,7 +23,7 @@ def allowed(folder):
 
 @pytest.mark.parametrize("folder", BELOW)
 def test_imports_run_one_way(folder):
-    trees = [ast.parse(x.read_text()) for x in Path(darknet_cfg.__path__[0], folder).glob("*.py")]
+    trees = [ast.parse(x.read_text()) for x in Path(darknet_cfg.__path__[0], folder).rglob("*.py")]
     nodes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     used = {node.module.split(".")[1] for node in nodes if node.module.startswith("darknet_cfg.")}
     assert used

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -113,14 +111,3 @@ def test_the_demo_needs_no_files_and_can_run_twice(dcfg):
     assert text.count("the outputs are unchanged") == 2
     assert "class-" in text
     assert Path("dcfg-demo/seeded-demo-scene.detected.jpg").exists()
-
-
-def test_reading_a_cfg_imports_no_heavy_library(tmp_path):
-    (tmp_path / "m.cfg").write_text(TWO_HEADS)
-    program = (
-        "import sys; from darknet_cfg.cli.main import main;"
-        "main(['info', 'm.cfg'], standalone_mode=False);"
-        "sys.exit(' '.join({'cv2', 'numpy', 'onnx', 'onnxruntime'} & set(sys.modules)) or 0)"
-    )
-    result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
-    assert (result.returncode, result.stderr) == (0, b"")

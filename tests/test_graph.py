@@ -66,7 +66,7 @@ def test_strides_are_right_where_the_input_does_not_divide():
         ("a=1\n" + net() + conv(4), ":1: text before the first section"),
         (conv(4), r"first section is not \[net\]"),
         (net(), "has 0 layers"),
-        (net() + conv(4) + net(), r"second \[net\]"),
+        (net() + conv(4) + net(), r"only the first section may be \[net\]"),
         (net(width="{W}") + conv(4), ":2: .*width is missing or reads as 0"),
         (net() + conv("x"), ":8: .*filters=x reads as 0"),
         (net() + conv(4) + route(-2), ":14: .*means layer -1"),
@@ -78,7 +78,7 @@ def test_strides_are_right_where_the_input_does_not_divide():
         (net() + conv(4) + conv(5) + section("sam", from_=-2), "must give 16x12x4"),
         (net() + conv(60) + section("yolo", num=3, classes=7), r"set filters=36 on line 8"),
         (net() + conv(4, 31, pad=0), "would be empty"),
-        (net() + section("upsample", stride=0), "would be empty"),
+        (net() + section("upsample", stride=0), "stride reads as 0"),
         (net(10**6, 10**6) + conv(4), "too large"),
         (net() + conv(4) + section("yolo", num=10**9), "over the limit"),
     ],
@@ -114,13 +114,13 @@ def test_a_damaged_cfg_runs_or_gives_a_clear_error(seed, data):
         ("filters=4 # was 8", None),
         ("pad=2", None),
         ("learning_rate=oops", None),
-        ("activation=Leaky", "as relu; did you mean activation=leaky"),
+        ("activation=Leaky", "as relu; did you mean leaky"),
         ("Filters=4", "ignores `Filters=4`"),
         ("filters: 4", "ignores `filters: 4`"),
         ("filters=1e3", "as 1"),
         ("filters=1 6", "as 16"),
         ("batch_normalize=true", "as 0"),
-        ("size=3\nsize=5", "line 7 sets size first"),
+        ("size=3\nsize=5", "the first value wins, 3 on line 7"),
         ("[route]\nlayers=-1 # a, b", "as -1,0"),
         ("[yolo]\nscale_x_y=1,05", "as 1"),
         ("[yolo]\nanchors=1,2, 3,4,", None),
@@ -129,6 +129,9 @@ def test_a_damaged_cfg_runs_or_gives_a_clear_error(seed, data):
     ],
 )
 def test_lines_that_darknet_misreads_are_named(line, message):
-    found = [x.message for x in misreadings(darknet_cfg.loads(f"{net()}[conv]\n{line}\n").cfg)]
+    found = [
+        f"{x.cause}; {x.remedy}"
+        for x in misreadings(darknet_cfg.loads(f"{net()}[conv]\n{line}\n").cfg)
+    ]
     assert len(found) == bool(message)
     assert all(message in text for text in found)

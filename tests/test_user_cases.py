@@ -139,3 +139,64 @@ def test_r22_new_coords_gets_no_second_sigmoid(shared):
     found = decode_one_cell(network, 0, [0.5, 0.5, 0.75, 0.5, 0.01, 1])
     assert np.ptp(found.xyxy[0, ::2]) * network.net.shape.w == pytest.approx(27)
     assert found.confidence.tolist() == [pytest.approx(0.01)]
+
+
+def checked(dcfg, text, *more, code=0):
+    Path("m.cfg").write_text(text)
+    return dcfg("check m.cfg", *more, code=code).stdout
+
+
+def test_r1_filters_do_not_match_classes(dcfg, text):
+    text = text.replace("classes=80", "classes=7").replace("filters=255", "filters=60")
+    assert checked(dcfg, text, code=1).count("3 masks x (7 classes + 5) = 36") == 2
+
+
+def test_r2_input_size_breaks_a_route(dcfg, shared, text):
+    p6 = (shared / "upstream-cfgs/yolov4-p6.cfg").read_text()
+    p6 = p6.replace("width=1280", "width=1152").replace("height=1280", "height=800")
+    report = checked(dcfg, p6, code=1)
+    assert report.count(": error ") == 1
+    assert all(x in report for x in ("layer 206 [route]", "36x25", "36x26", "of 64", "768 or 832"))
+    assert "layer 34 [route]" in checked(dcfg, text.replace("width=416", "width=400"), code=1)
+    assert "warning D210" in checked(dcfg, text.replace("width=416", "width=408"))
+    assert "hank-ai refuses this input size" in dcfg("check m.cfg --target hank-ai", code=1).stdout
+
+
+def test_r4_r5_check_warns_of_the_comment_and_names_the_mark(dcfg, text):
+    report = checked(dcfg, text.replace("=255", "=255 #18").replace("=leaky", "=leaky #old", 1))
+    assert ("as relu" in report, "#18" in report) == (True, False)
+    assert "(BOM), which crashes Darknet" in checked(dcfg, "\ufeff" + text, code=1)
+
+
+def test_r7_an_anchor_no_head_uses(dcfg, text):
+    report = checked(dcfg, text)
+    assert "no head uses anchor 0 (10x14), and several share anchor 3" in report
+    assert "for new training only: set mask=0,1,2" in report
+
+
+def test_r8_r10_r34_check_names_what_is_wrong_with_weights(dcfg, text, weights):
+    for content, words, code in (
+        (b"\n<!DOCTYPE html>", "HTML page", 1),
+        (weights[:10_000_000], "inside layer 26", 1),
+        (weights[:19_789_716], "layers 0-28", 0),
+        (weights[:20] + b"\0\0\xc0\x7f" + weights[24:], "biases of layer 0", 1),
+    ):
+        Path("m.weights").write_bytes(content)
+        assert words in checked(dcfg, text, code=code)
+
+
+def test_r17_check_says_that_training_would_end_at_once(dcfg, text, weights):
+    Path("m.weights").write_bytes(Header(seen=32_012_800).to_bytes() + weights[20:])
+    report = checked(dcfg, text.replace("max_batches = 2000200", "max_batches=6000"))
+    assert all(x in report for x in ("iteration 500,200", "-clear", "steps=4800,5400"))
+
+
+def test_r29_space_in_a_path(dcfg):
+    Path("My Drive").mkdir()
+    Path("My Drive/train.txt").touch()
+    Path("ö b.data").write_text("train = My Drive/train.txt\n")
+    assert "Darknet will open MyDrive/train.txt" in dcfg("check 'ö b.data'", code=1).stdout
+
+
+def test_r35_the_size_that_random_starts_at(dcfg, shared):
+    assert "896x896, 2.17 times" in dcfg("check", shared / "upstream-cfgs/yolov4.cfg").stdout

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from darknet_cfg.data.scenes import overlapping_shapes
+from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array
 from darknet_cfg.graph.network import Network
+from darknet_cfg.rewrite.classes import kept_entries
 from darknet_cfg.runtime.engines import require_finite
 from darknet_cfg.runtime.numpy_engine import NumpyEngine
 
@@ -25,15 +27,37 @@ class Drift:
     #: Whether rounding explains all of it.
     exact: bool
 
+    def required_exact(self, network: Network) -> Drift:
+        if not self.exact:
+            raise DcfgError(
+                f"the outputs changed by up to {self.largest:.3g}, although they must not",
+                "nothing was written; this is a fault in dcfg, so please report it with the cfg",
+                network.cfg.path,
+            )
+        return self
+
 
 def compare(before: Network, after: Network, outputs: Sequence[int] | None = None) -> Drift:
     """Run both on a drawn picture. `outputs` are the positions in `before.outputs` that remain."""
-    c, h, w = before.net.shape
+    old = _outputs(before)
+    return drift(
+        old if outputs is None else [old[position] for position in outputs], _outputs(after)
+    )
+
+
+def require_same_classes(before: Network, after: Network, classes: Sequence[int]) -> None:
+    """Check by running it that `after` is `before` with only these classes."""
+    pairs = zip(before.heads, _outputs(before), strict=True)
+    old = [output[:, kept_entries(head, classes)] for head, output in pairs]
+    drift(old, _outputs(after)).required_exact(before)
+
+
+def _outputs(network: Network) -> list[Array]:
+    c, h, w = network.net.shape
     picture = overlapping_shapes(np.random.default_rng(0), h, w).transpose(2, 0, 1)
     inputs = np.resize(picture, (1, c, h, w)) / np.float32(255)
     # For a single pass, the NumPy engine is done before ONNX Runtime has opened the model.
-    old, new = (require_finite(x, NumpyEngine(x)(inputs)) for x in (before, after))
-    return drift(old if outputs is None else [old[position] for position in outputs], new)
+    return require_finite(network, NumpyEngine(network)(inputs))
 
 
 def drift(old: Sequence[Array], new: Sequence[Array]) -> Drift:

@@ -6,16 +6,16 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
-from darknet_cfg.data.classes import match_names
 from darknet_cfg.data.dataset import Dataset, Sample
 from darknet_cfg.data.metrics import ClassScore, score_classes
 from darknet_cfg.data.reading import read_dataset
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Image
 from darknet_cfg.formats.files import StrPath
+from darknet_cfg.formats.names import match_names
 from darknet_cfg.graph.network import Network
 from darknet_cfg.progress import SILENT, Progress
-from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD, Detector, require_heads
+from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD, Detector
 from darknet_cfg.runtime.images import read_image
 
 MIN_CONFIDENCE = 0.005  # as in `darknet detector map`
@@ -53,7 +53,7 @@ def evaluate(
     progress: Progress = SILENT,
 ) -> Evaluation:
     """mAP over the classes that both sides name. `threshold` is for precision and recall only."""
-    require_heads(network)
+    network.require_heads()
     dataset = data if isinstance(data, Dataset) else read_dataset(data)
     names, model_name = network.class_names, _matched_names(network, dataset)
     truths = [

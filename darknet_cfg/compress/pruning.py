@@ -1,26 +1,225 @@
-"""Pruning from end to end: couple, score, plan, slice."""
+"""Pruning from end to end: couple, score, plan, slice, repair, judge."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from darknet_cfg.compress.budget import Budget
+from darknet_cfg.compress.drift import Drift, compare, require_same_classes
 from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Array
+from darknet_cfg.formats.files import StrPath
 from darknet_cfg.graph.network import Network
+from darknet_cfg.progress import SILENT, Progress
+from darknet_cfg.rewrite.blocks import residual_blocks
+from darknet_cfg.rewrite.classes import class_numbers, keep_classes
 from darknet_cfg.rewrite.coupling import couple
-from darknet_cfg.rewrite.levels import signals
+from darknet_cfg.rewrite.levels import DEAD, signals
 from darknet_cfg.rewrite.planning import Plan, Planner
-from darknet_cfg.rewrite.scoring import gamma_scores
+from darknet_cfg.rewrite.scoring import dead_first, gamma_scores
 from darknet_cfg.rewrite.slicing import apply_plan
 
+if TYPE_CHECKING:
+    from darknet_cfg.compress.fidelity import Fidelity
+    from darknet_cfg.compress.workshop import Workshop
 
-def prune(network: Network, rate: float, *, method: str = "gamma", round_to: int = 1) -> Network:
-    """Remove the share `rate` of the prunable channels: those with the smallest |gamma|."""
-    return apply_plan(network, plan_pruning(network, rate, round_to), signals(network))
+READY_AGREEMENT = 0.95
+READY_DRIFT = (
+    0.01  # for the gamma method without pictures; yolov4-tiny loses 8% of its mAP50 at 0.05
+)
+
+_SEARCH_ROUNDS = 6
 
 
-def plan_pruning(network: Network, rate: float, round_to: int = 1) -> Plan:
-    network.require_runnable()
-    coupling = couple(network)
-    planner = Planner(coupling, gamma_scores(coupling, signals(network)), round_to)
-    plan = planner.smallest(lambda p: p.removed_channels >= round(rate * p.prunable_channels))
-    if plan.removed_channels < round(rate * plan.prunable_channels) or not plan.prunable_channels:
-        raise DcfgError(f"at most {plan.rate:.3f} of the channels can go", at=network.cfg.path)
-    return plan
+@dataclass(frozen=True)
+class PruneOptions:
+    method: str = "auto"
+    images: StrPath | None = None
+    data: StrPath | None = None
+    keep_classes: Sequence[str] = ()
+    effort: str = "normal"
+    round_to: int = 1
+    blocks: int = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for valid, problem in (
+            (self.method in ("auto", "gamma"), "method is auto or gamma"),
+            (self.effort in ("fast", "normal", "best"), "effort is fast, normal or best"),
+            (self.round_to >= 1, "round_to is at least 1"),
+            (min(self.blocks, self.seed) >= 0, "blocks and seed are at least 0"),
+            (not isinstance(self.keep_classes, str), "keep_classes is a list of names"),
+            (self.method == "auto" or not self.blocks, "only the auto method removes blocks"),
+        ):
+            if not valid:
+                raise DcfgError(problem)
+
+
+class Pruned(NamedTuple):
+    network: Network
+    plan: Plan
+    drift: Drift
+    #: None where no picture was needed: the result is exact, or gamma ran without any.
+    fidelity: Fidelity | None
+
+    def is_ready(self, agreement: float = READY_AGREEMENT) -> bool:
+        if self.drift.exact or self.fidelity is None:
+            return self.drift.exact or self.drift.relative < READY_DRIFT
+        return self.fidelity.agreement >= agreement
+
+
+def prune(
+    network: Network,
+    rate: float | None = None,
+    *,
+    flops: float | None = None,
+    size: float | None = None,
+    keep_accuracy: float | None = None,
+    method: str = "auto",
+    images: StrPath | None = None,
+    data: StrPath | None = None,
+    keep_classes: Sequence[str] = (),
+    effort: str = "normal",
+    round_to: int = 1,
+    blocks: int = 0,
+    seed: int = 0,
+) -> Network:
+    """The pruned network, as `dcfg prune` writes it. A `Pruner` also gives the plan and figures."""
+    if all(x is None for x in (rate, flops, size, keep_accuracy)) and not (keep_classes or blocks):
+        raise DcfgError("there is no budget", "give rate, flops, size or keep_accuracy")
+    options = PruneOptions(method, images, data, keep_classes, effort, round_to, blocks, seed)
+    pruner = Pruner(network, options)
+    if keep_accuracy is not None:
+        return pruner.search(keep_accuracy).network
+    return pruner.apply(pruner.plan(rate=rate, flops=flops, size=size))
+
+
+class Pruner:
+    """Prunes one network to any number of budgets, calibrating at most once."""
+
+    def __init__(
+        self, network: Network, options: PruneOptions | None = None, progress: Progress = SILENT
+    ) -> None:
+        network.require_runnable()
+        self.whole, self.options, self._progress = network, options or PruneOptions(), progress
+        #: What is pruned: the whole network, or with `keep_classes` what is left of it.
+        self.network = network
+        if self.options.keep_classes:
+            self.network = keep_classes(network, self.options.keep_classes)
+            require_same_classes(
+                network, self.network, class_numbers(network, self.options.keep_classes)
+            )
+        self._coupling, self._signals = couple(self.network), signals(self.network)
+        self._blocks = residual_blocks(self.network, self._signals)
+        self._idle_blocks = [x for x in self._blocks if x.idle and self.options.method == "auto"]
+
+    @cached_property
+    def workshop(self) -> Workshop:
+        """All that needs pictures. Dead channels and the gamma method can do without it."""
+        from darknet_cfg.compress.workshop import Workshop
+
+        return Workshop(self.network, self._coupling, self._blocks, self.options, self._progress)
+
+    def plan(
+        self, *, rate: float | None = None, flops: float | None = None, size: float | None = None
+    ) -> Plan:
+        """The least that has to go. Raises, with the nearest budget, if too much would."""
+        budget = Budget(self.whole.bflops, rate, flops, size)
+        within = partial(budget.allows, self.network)
+        plan = self._quick_planner.smallest(within)
+        if not plan.prunable_channels and (rate or not within(plan)):
+            lacks = "no channel with a batch norm" if self.options.method == "gamma" else "nothing"
+            raise DcfgError(f"this network has {lacks} that can be pruned", at=self.whole.cfg.path)
+        if self.options.method == "auto" and (
+            self.options.blocks or not (plan.is_free and within(plan))
+        ):
+            self._require_within(budget, self.workshop.smallest_plan(self._quick_scores))
+            plan = self.workshop.planner(self._quick_scores, budget, within).smallest(within)
+        self._require_within(budget, plan)
+        return plan
+
+    def apply(self, plan: Plan, *, thorough: bool = True) -> Network:
+        sliced = apply_plan(self.network, plan, self._signals)
+        if self.options.method == "gamma" or plan.is_free:
+            return sliced
+        return self.workshop.surgeon.repair(sliced, plan, thorough=thorough)
+
+    def judge(self, network: Network, plan: Plan, *, always: bool = False) -> Pruned:
+        """`always` measures the agreement even where pictures have to be made only for that."""
+        drift, options = compare(self.network, network), self.options
+        wanted = bool(options.images or options.data)
+        if not drift.exact:
+            wanted = wanted or always or options.method == "auto"
+        return Pruned(network, plan, drift, self.workshop.fidelity(network) if wanted else None)
+
+    def search(self, agreement: float) -> Pruned:
+        """The smallest network that still agrees that well with the original, by bisection."""
+        if not 0 < agreement <= 1:
+            raise DcfgError(f"keep_accuracy cannot be {agreement}", "give a share of 1")
+        planner = self._whole_planner(refits=_SEARCH_ROUNDS + 1)
+        low, high = planner.steps_below(DEAD), planner.steps + 1
+        best, nearest = None, 0.0
+        for _ in range(_SEARCH_ROUNDS):
+            if high - low > 1:
+                plan = planner.plan(middle := (low + high) // 2)
+                trial = self.judge(self.apply(plan, thorough=False), plan, always=True)
+                nearest = max(nearest, trial.fidelity.agreement if trial.fidelity else 1)
+                low, high, best = (
+                    (middle, high, trial) if trial.is_ready(agreement) else (low, middle, best)
+                )
+        plan = planner.plan(low)
+        if not plan.removed_channels and not self.options.keep_classes:
+            raise DcfgError(
+                f"no pruned network that was tried agrees {agreement:.1%} with the original",
+                f"the nearest that can be met is --keep-accuracy {int(1000 * nearest) / 1000:g}",
+                self.whole.cfg.path,
+            )
+        final = self.judge(self.apply(plan), plan, always=True)
+        return best if best and not final.is_ready(agreement) else final
+
+    def sweep(self, shares: Sequence[float]) -> list[Pruned]:
+        """For these shares of the BFLOPs, without distillation. Those out of reach are left out."""
+        planner, results = self._whole_planner(len(shares), min(shares)), []
+        for share in shares:
+            budget = Budget(self.whole.bflops, flops=share)
+            plan = planner.smallest(partial(budget.allows, self.network))
+            if budget.allows(self.network, plan):
+                results.append(self.judge(self.apply(plan, thorough=False), plan, always=True))
+        return results
+
+    @cached_property
+    def _quick_scores(self) -> Array:
+        scores = gamma_scores(self._coupling, self._signals)
+        if self.options.method == "gamma":
+            return scores
+        return dead_first(scores, self._coupling, self._idle_blocks)
+
+    @cached_property
+    def _quick_planner(self) -> Planner:
+        return Planner(self._coupling, self._quick_scores, self.options.round_to, self._idle_blocks)
+
+    def _whole_planner(self, refits: int, flops: float | None = None) -> Planner:
+        if self.options.method == "gamma":
+            return self._quick_planner
+        budget = Budget(self.whole.bflops, flops=flops or 1)
+
+        def far_enough(plan: Plan) -> bool:
+            return bool(flops) and budget.allows(self.network, plan)
+
+        return self.workshop.planner(self._quick_scores, budget, far_enough, refits)
+
+    def _require_within(self, budget: Budget, plan: Plan) -> None:
+        if nearest := budget.shortfall(self.network, plan):
+            raise DcfgError(
+                "that budget cannot be met, since every layer keeps at least "
+                + (
+                    f"{self.options.round_to} channels"
+                    if self.options.round_to > 1
+                    else "one channel"
+                ),
+                f"the nearest that can is {nearest}",
+                self.whole.cfg.path,
+            )

@@ -186,13 +186,17 @@ def parse_cfg(text: str, path: str = "<cfg>") -> Document:
             "this is not a cfg in UTF-8: it holds NUL bytes, as weights and UTF-16 text do",
             "name the .cfg file first, and save it as UTF-8",
             path,
+            "unreadable",
         )
-    end = "\n" if "\n" in text else "\r"
-    texts = re.findall(f"[^{end}]*{end}|[^{end}]+", text.removeprefix(BOM))
-    lines = [Line.of(line, number) for number, line in enumerate(texts, 1)]
+    lines = split_lines(text)
     headers = [i for i, line in enumerate(lines) if line.is_header]
     if not headers:
-        raise DcfgError("this is not a Darknet cfg: it has no [net] section", at=path)
+        raise DcfgError(
+            "this is not a Darknet cfg: it has no [net] section",
+            "start with [net]",
+            path,
+            "unreadable",
+        )
     sections, start = [], 0
     for header, following in zip(headers, [*headers[1:], len(lines)], strict=True):
         top = header
@@ -205,10 +209,19 @@ def parse_cfg(text: str, path: str = "<cfg>") -> Document:
     return Document(path, tuple(sections), tuple(lines[start:]), text.startswith(BOM), newline)
 
 
-def read_cfg(path: StrPath) -> Document:
+def split_lines(text: str) -> list[Line]:
+    end = "\n" if "\n" in text else "\r"
+    texts = re.findall(f"[^{end}]*{end}|[^{end}]+", text.removeprefix(BOM))
+    return [Line.of(line, number) for number, line in enumerate(texts, 1)]
+
+
+def decode_cfg(content: bytes, path: str) -> Document:
     # Comments come in every encoding; surrogate escapes carry their bytes through unchanged.
-    text = read_bytes(Path(path), MAX_BYTES, "cfg").decode("utf-8", "surrogateescape")
-    return parse_cfg(text, str(path))
+    return parse_cfg(content.decode("utf-8", "surrogateescape"), path)
+
+
+def read_cfg(path: StrPath) -> Document:
+    return decode_cfg(read_bytes(Path(path), MAX_BYTES, "cfg"), str(path))
 
 
 def _end_of_section(lines: Sequence[Line], header: int, following: int) -> int:

@@ -63,6 +63,8 @@ def write_files(contents: Mapping[Path, Chunks]) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             with drafts[path].open("wb") as file:
                 file.writelines(chunks)
+            if path.exists():
+                drafts[path].chmod(path.stat().st_mode)
         if companions:
             last.unlink(missing_ok=True)
         for path, draft in drafts.items():

@@ -62,13 +62,16 @@ def read_header(path: Path, expected_bytes: int) -> Header:
     text = start.lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     for openings, (kind, remedy) in _IMPOSTORS.items():
         if text.startswith(openings):
-            raise DcfgError(f"this is {kind}, not weights: {sizes}", remedy, path)
+            raise DcfgError(f"this is {kind}, not weights: {sizes}", remedy, path, "not-weights")
     try:
         version = _VERSION.unpack_from(start)
         return Header(version, *Header(version).seen_format.unpack_from(start, _VERSION.size))
     except struct.error as error:
         raise DcfgError(
-            f"the file ends inside its header: {sizes}", "download or copy it again", path
+            f"the file ends inside its header: {sizes}",
+            "download or copy it again",
+            path,
+            "weights-size",
         ) from error
 
 

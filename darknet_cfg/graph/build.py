@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from darknet_cfg.errors import DcfgError, Place, closest
 from darknet_cfg.formats.cfg import Document, Section
 from darknet_cfg.graph import heads, joins, plain, unrun, weighted  # noqa: F401  (declare kinds)
@@ -13,36 +15,65 @@ KINDS = Layer.kinds  # by section name; complete, since every module of kinds is
 
 def build_layers(document: Document) -> tuple[Layer, ...]:
     """`[net]`, then every layer. Raises at the first line that gives no network."""
-    first = document.sections[0]
-    for line in (*first.lead, *first.lines):
-        if line.is_option and line.number and line.number < first.header.number:
-            raise DcfgError(
-                "text before the first section",
-                "make it a comment with #, or move it into [net]",
-                Place(document.path, line.number),
-            )
-    if kind_of(first) is not Net:
-        raise DcfgError("the first section is not [net]", "start with [net]", first.place())
-    if not 1 <= len(document.sections) - 1 <= MAX_LAYERS:
-        raise DcfgError(
-            f"this cfg has {len(document.sections) - 1:,} layers",
-            f"a network has from 1 to {MAX_LAYERS:,}",
-            document.path,
-        )
-    layers: list[Layer] = []
-    for section in document.sections:
-        layers.append(kind_of(section)(section, layers))
+    layers = []
+    for layer in guess_layers(document):
+        if layer.faults:
+            raise layer.faults[0]
+        layers.append(layer)
     return tuple(layers)
 
 
-def kind_of(section: Section) -> type[Layer]:
-    if kind := KINDS.get(section.name):
-        return kind
-    meant = closest(section.header.content[1:].partition("]")[0], KINDS)
-    raise DcfgError(
+def guess_layers(document: Document) -> Iterator[Layer]:
+    """`[net]`, then every layer, going on past faults with a best guess."""
+    first, count = document.sections[0], len(document.sections) - 1
+    if KINDS.get(first.name, Net) is not Net:
+        raise DcfgError(
+            "the first section is not [net]", "start with [net]", first.place(), "misplaced-net"
+        )
+    if not 1 <= count <= MAX_LAYERS:
+        raise DcfgError(
+            f"this cfg has {count:,} layers",
+            f"a network has from 1 to {MAX_LAYERS:,}",
+            first.place(),
+            "too-large" if count else "misplaced-net",
+        )
+    layers: list[Layer] = []
+    for section in document.sections:
+        meant = section.name if section.name in KINDS else meant_kind(section)
+        layers.append((KINDS.get(meant or "", plain.Empty) if layers else Net)(section, layers))
+        if meant != section.name:
+            layers[-1].faults.insert(0, _unknown_section(section, meant))
+        if len(layers) == 1:
+            layers[0].faults[:0] = _stray_lines(section)
+        yield layers[-1]
+
+
+def meant_kind(section: Section) -> str | None:
+    word = section.header.content[1:].partition("]")[0]
+    meant = closest(word, KINDS)
+    # A port's [implicit_add] is another layer, not a slip for [implicit].
+    return None if meant is None or word.lower().startswith(f"{meant}_") else meant
+
+
+def _unknown_section(section: Section, meant: str | None) -> DcfgError:
+    return DcfgError(
         f"{section.header.text.strip()} is not a section that Darknet knows",
         f"did you mean [{meant}], alone on its line?"
         if meant
         else "it may come from a PyTorch port; rewrite it with Darknet's own layers",
         section.place(),
+        "unknown-section",
     )
+
+
+def _stray_lines(first: Section) -> list[DcfgError]:
+    return [
+        DcfgError(
+            "text before the first section",
+            "make it a comment with #, or move it into [net]",
+            Place(first.path, line.number),
+            "misplaced-net",
+        )
+        for line in (*first.lead, *first.lines)
+        if line.is_option and 0 < line.number < first.header.number
+    ]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import ClassVar
 
+from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.values import to_floats, to_ints
 from darknet_cfg.graph.layer import Layer, Shape
 from darknet_cfg.graph.options import Choice, Flag, Integer, Option, Real
-from darknet_cfg.graph.plain import refuse_class_tree
+from darknet_cfg.graph.plain import class_tree
 
 MAX_ANCHORS = 10_000
 NMS_KINDS = ("default", "greedynms", "diounms", "cornersnms")
@@ -50,10 +52,14 @@ class Head(Layer):
 
     def find_shape(self) -> Shape:
         if self.num > MAX_ANCHORS:
-            raise self.error(f"num is over the limit of {MAX_ANCHORS:,}", "correct it", "num")
+            self.fault(
+                "too-large", f"num is over the limit of {MAX_ANCHORS:,}", "correct it", "num"
+            )
+            self.num = 1
         needed = len(self.mask) * self.entries
         if self.source.shape.c != needed:
-            raise self.error(
+            self.fault(
+                "head-filters",
                 f"it needs {len(self.mask)} anchors x ({self.classes} classes +"
                 f" {self.objectness_entry + 1}) = {needed} channels, but {self.source} gives"
                 f" {self.source.shape.c}",
@@ -67,13 +73,14 @@ class Head(Layer):
     def detail(self) -> str:
         return f"{self.classes} classes, stride {self.stride}"
 
-    def require_runnable(self) -> None:
+    def obstacles(self) -> Iterator[DcfgError]:
         for anchor in self.mask:
             if not 0 <= anchor < self.num:
-                raise self.error(
+                yield self.error(
                     f"its mask names anchor {anchor}, but num={self.num}",
                     "set num to the number of anchors, which count from 0",
                     "mask",
+                    rule="mask-out-of-range",
                 )
 
 
@@ -113,6 +120,12 @@ class Region(Head, section="region"):
     """YOLOv2's head. Its anchors are written in grid cells."""
 
     softmax = Flag()
+    coords = Integer(4)
+
+    def find_shape(self) -> Shape:
+        if self.coords != 4:
+            self.fault("bad-value", "Darknet decodes four coordinates", "set coords=4", "coords")
+        return super().find_shape()
 
     @property
     def anchor_sizes(self) -> tuple[tuple[float, float], ...]:
@@ -122,5 +135,5 @@ class Region(Head, section="region"):
         across, down = image.shape.w / self.shape.w, image.shape.h / self.shape.h
         return tuple((w * across, h * down) for w, h in super().anchor_sizes)
 
-    def require_runnable(self) -> None:
-        refuse_class_tree(self)
+    def obstacles(self) -> Iterator[DcfgError]:
+        yield from class_tree(self)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from darknet_cfg.errors import DcfgError
 from darknet_cfg.graph.layer import Layer, Layout, Shape
 from darknet_cfg.graph.options import Choice, Flag, Integer, activation_option
 
@@ -12,12 +13,14 @@ class Join(Layer):
     def require_one_size(self, key: str) -> None:
         for other in self.inputs[1:]:
             if other.shape[1:] != self.source.shape[1:]:
-                raise self.error(
+                self.fault(
+                    "unequal-sizes",
                     f"it joins {self.source.shape} from layer {self.source.index} with"
                     f" {other.shape} from layer {other.index}, which differ in size",
                     f"correct {key}, or give [net] a width and height that every stride divides",
                     key,
                 )
+                return
 
     @property
     def detail(self) -> str:
@@ -49,20 +52,22 @@ class Route(Join, section="route"):
     def detail(self) -> str:
         return super().detail + f" group {self.group_id}/{self.groups}" * (self.groups > 1)
 
-    def require_runnable(self) -> None:
+    def obstacles(self) -> Iterator[DcfgError]:
         if self.group_id >= self.groups:
-            raise self.error(
+            yield self.error(
                 f"there is no group {self.group_id} among {self.groups}",
                 f"group_id counts from 0 to {self.groups - 1}",
                 "group_id",
+                rule="uneven-groups",
             )
         for source in self.inputs:
             if source.shape.c % self.groups:
-                raise self.error(
+                yield self.error(
                     f"groups={self.groups} does not divide the {source.shape.c} channels"
                     f" of layer {source.index}",
                     "choose a number that does",
                     "groups",
+                    rule="uneven-groups",
                 )
 
 
@@ -90,7 +95,8 @@ class Shortcut(Merge, section="shortcut"):
     def find_shape(self) -> Shape:
         self.require_one_size("from")
         if self.weighted and self.weights_normalization == "none":
-            raise self.error(
+            self.fault(
+                "bad-value",
                 "Darknet refuses a weights_type without a weights_normalization",
                 "add weights_normalization=relu or weights_normalization=softmax",
                 "weights_type",
@@ -120,7 +126,8 @@ class Product(Merge):
     def find_shape(self) -> Shape:
         gate = self.inputs[1]
         if gate.shape != self.gate_shape:
-            raise self.error(
+            self.fault(
+                "unequal-sizes",
                 f"to scale layer {self.source.index} ({self.source.shape}), the previous layer"
                 f" must give {self.gate_shape}, but it gives {gate.shape}",
                 "correct from, or the previous layer",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -55,8 +55,12 @@ class Layer:
             Layer.kinds.update(dict.fromkeys((section, *aliases), cls))
 
     def __init__(self, section: Section, earlier: Sequence[Layer]) -> None:
-        """`earlier` holds `[net]` and then every layer before this one."""
+        """`earlier` holds `[net]` and then every layer before this one.
+
+        A section that gives no layer still gives an object: a best guess, with its `faults`.
+        """
         self.section = section
+        self.faults: list[DcfgError] = []
         self.index = len(earlier) - 1
         self.links = self._resolve_links(earlier)
         self.inputs = self.find_inputs(earlier)
@@ -122,13 +126,26 @@ class Layer:
         layout = self.layout.items()
         return sum(math.prod(shape) for name, shape in layout if not name.endswith(STATISTICS))
 
-    def require_runnable(self) -> None:
-        """Raise if this layer loads but its output cannot be computed."""
-        if not self.runs:
-            raise self.error("dcfg does not run this kind of layer", "run this network in Darknet")
+    @property
+    def settings(self) -> dict[str, object]:
+        """The value in effect for each key of `options`, however it was spelled."""
+        return {key: getattr(self, option.name) for key, option in self.options().items()}
 
-    def error(self, cause: str, remedy: str = "", key: str = "") -> DcfgError:
-        return DcfgError(f"{self}: {cause}", remedy, self.section.place(key))
+    def obstacles(self) -> Iterator[DcfgError]:
+        """Why this layer's output cannot be computed, although Darknet loads it."""
+        if not self.runs:
+            yield self.error("dcfg does not run this kind of layer", "run this network in Darknet")
+
+    def require_runnable(self) -> None:
+        for obstacle in self.obstacles():
+            raise obstacle
+
+    def error(self, cause: str, remedy: str = "", key: str = "", *, rule: str = "") -> DcfgError:
+        return DcfgError(f"{self}: {cause}", remedy, self.section.place(key), rule)
+
+    def fault(self, rule: str, cause: str, remedy: str, key: str = "") -> None:
+        """Record why the section gives no layer."""
+        self.faults.append(self.error(cause, remedy, key, rule=rule))
 
     def __str__(self) -> str:
         return f"layer {self.index} [{self.kind}]" if self.index >= 0 else "[net]"
@@ -140,8 +157,8 @@ class Layer:
         numbers = {}
         for key in self.link_lists:
             if (text := self.section.get(key)) is None:
-                raise self.error(f"the key {key} is missing", f"add a line such as {key}=-2")
-            numbers[key] = to_indices(text)
+                self.fault("bad-link", f"{key} is missing", f"add a line such as {key}=-2")
+            numbers[key] = to_indices(text) if text else (self.index - 1,)
         for key in self.link_numbers:
             if (text := self.section.get(key)) is not None:
                 numbers[key] = (to_int(text),)
@@ -152,25 +169,32 @@ class Layer:
 
     def _linked_layer(self, key: str, number: int, earlier: Sequence[Layer]) -> Layer:
         index = number + self.index if number < 0 else number
-        if not 0 <= index < self.index:
-            raise self.error(
+        if 0 <= index < self.index:
+            return earlier[index + 1]
+        if self.section.get(key):
+            self.fault(
+                "bad-link",
                 f"{number} in {key} means layer {index}, which does not come before it",
                 "name an earlier layer: layers count from 0, and -1 is the previous one",
                 key,
             )
-        return earlier[index + 1]
+        return earlier[-1]
 
     def _check_limits(self) -> None:
         if min(self.shape) < 1:
-            raise self.error(
+            self.fault(
+                "empty-output",
                 f"its output would be empty ({self.shape})",
                 "raise width and height in [net], or correct this layer",
             )
+            self.shape = Shape(*(max(1, side) for side in self.shape))
         if self.shape.c > MAX_CHANNELS or max(self.shape.size, self.stored_values) > MAX_VALUES:
-            raise self.error(
+            self.fault(
+                "too-large",
                 f"it is too large (output {self.shape}, {self.stored_values:,} stored values)",
                 f"the limits are {MAX_CHANNELS:,} channels and {MAX_VALUES:,} values a layer",
             )
+            self.shape = Shape(1, 1, 1)
 
 
 class Net(Layer, section="net", aliases=["network"]):
@@ -184,17 +208,20 @@ class Net(Layer, section="net", aliases=["network"]):
 
     def find_inputs(self, earlier: Sequence[Layer]) -> tuple[Layer, ...]:
         if earlier:
-            raise DcfgError("a second [net] section", "remove it", self.section.place())
+            self.fault("misplaced-net", "only the first section may be [net]", "remove this one")
         return ()
 
     def find_shape(self) -> Shape:
         sizes = {"channels": self.channels, "height": self.height, "width": self.width}
         if all(sizes.values()):
             return Shape(*sizes.values())
-        if self.flat_size:
+        if self.flat_size and not any(sizes.values()):
             return Shape(self.flat_size, 1, 1)
-        key = next(key for key, size in sizes.items() if not size)
-        raise self.error(f"{key} is missing or reads as 0", f"set {key} to a whole number", key)
+        for key in (key for key, size in sizes.items() if not size):
+            self.fault(
+                "bad-value", f"{key} is missing or reads as 0", f"set {key} to a number", key
+            )
+        return Shape(self.channels or 3, self.height or 416, self.width or 416)
 
 
 def norm_layout(channels: int) -> Layout:

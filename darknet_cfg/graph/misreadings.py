@@ -3,67 +3,88 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
 
-from darknet_cfg.errors import Place, closest
+from darknet_cfg.errors import DcfgError, Place, closest
 from darknet_cfg.formats.cfg import Document, Line, Section
 from darknet_cfg.formats.values import REAL, to_indices
 from darknet_cfg.graph.build import KINDS
-from darknet_cfg.graph.layer import Layer
-from darknet_cfg.graph.options import Choice, Flag
+from darknet_cfg.graph.options import Choice, Flag, Integer, Option
+
+Keys = Mapping[str, Option[Any]]
+
+_PLAIN_NUMBER = re.compile(r"\w+ *= *[0-9]{1,9}")
 
 
-class Misreading(NamedTuple):
-    at: Place
-    message: str
+@cache
+def computing_keys(name: str) -> Keys:
+    """The keys that bear on what a section of this name computes."""
+    kind = KINDS[name]
+    lists = dict.fromkeys(kind.link_lists, Option[tuple[int, ...]](to_indices, ()))
+    return {**kind.options(), **lists, **dict.fromkeys(kind.link_numbers, Integer(0))}
 
-    def __str__(self) -> str:
-        return f"{self.at}: {self.message}"
 
-
-def misreadings(document: Document) -> Iterator[Misreading]:
-    """Those that bear on what the network computes; keys for training alone are not examined.
-
-    This needs no graph, so it can explain why one does not build.
-    """
+def misreadings(
+    document: Document, keys_of: Callable[[str], Keys] = computing_keys
+) -> Iterator[DcfgError]:
+    """This needs no graph, so it can explain why one does not build."""
     if document.bom:
-        yield Misreading(
+        yield DcfgError(
+            "the file starts with an invisible byte-order mark (BOM), which crashes Darknet",
+            "save it as UTF-8 without BOM",
             Place(document.path, 1),
-            "the file starts with an invisible byte-order mark (BOM), which crashes Darknet;"
-            " save it as UTF-8 without BOM",
+            "byte-order-mark",
         )
     for section in document.sections:
-        kind = KINDS.get(section.name)
-        for line in section.lines:
-            if kind and line.is_option and (message := _misreading(kind, section, line)):
-                yield Misreading(Place(document.path, line.number), message)
+        if section.name in KINDS:
+            keys = keys_of(section.name)
+            for line in section.lines:
+                if line.is_option and (found := _misreading(keys, section, line)):
+                    rule, cause, remedy = found
+                    yield DcfgError(cause, remedy, Place(document.path, line.number), rule)
 
 
-def _misreading(kind: type[Layer], section: Section, line: Line) -> str | None:
-    typed, options = line.text.strip(), kind.options()
-    keys = (*options, *kind.link_lists, *kind.link_numbers)
+def _misreading(keys: Keys, section: Section, line: Line) -> tuple[str, str, str] | None:
+    typed = line.text.strip()
     if line.key not in keys or not line.value:
         word = re.split(r"[^a-z_]", line.key.lower())[0]
         if word in keys and (word == line.key.lower() or not line.value):
-            return f"Darknet ignores `{typed}`; write it as {word}=VALUE, in lower case"
+            return "unknown-key", f"Darknet ignores `{typed}`", f"write it as {word}=VALUE"
         return None
     counted = section.options[line.key]
-    if counted.value != line.value:
-        return f"Darknet ignores `{typed}`, because line {counted.number} sets {line.key} first"
-    option, value = options.get(line.key), line.split_at_value()[1]
+    if counted is not line:
+        return (
+            "duplicate-key",
+            f"Darknet ignores `{typed}`: the first value wins, {counted.split_at_value()[1]}"
+            f" on line {counted.number}",
+            "keep one of the two lines",
+        )
+    option = keys[line.key]
+    if _PLAIN_NUMBER.fullmatch(typed) and not isinstance(option, Choice):
+        return None  # the common case, kept quick
+    value = line.split_at_value()[1]
+    read = option.parse(line.value)
     if isinstance(option, Choice):
         if line.value in option.names:
             return None
+        cause = f"Darknet reads `{typed}` as {read}"
+        if value in option.names:
+            return "comment-after-name", cause, f"put the comment on its own line to get {value}"
         meant = closest(value, option.names)
-        advice = f"; did you mean {line.key}={meant}, alone on its line?" if meant else ""
-        return f"Darknet reads `{typed}` as {option.parse(line.value)}{advice}"
-    read = option.parse(line.value) if option else to_indices(line.value)
+        remedy = f"did you mean {meant}?" if meant else f"use one of {', '.join(option.names)}"
+        return "unknown-name", cause, remedy
+    if isinstance(read, str):
+        return None
     read = read if isinstance(read, tuple) else (read,)
     items = [item.strip() for item in value.split(",")]
-    if line.key == "anchors" and not items[-1]:  # only the first 2 x num count
+    if line.key in ("anchors", "scales") and not items[-1]:  # surplus items do no harm in these
         items, read = items[:-1], read[:-1]
     looks = [float(item) if REAL.fullmatch(item) else None for item in items]
     if looks == list(read) or (read == (True,) and isinstance(option, Flag) and all(looks)):
         return None
-    return f"Darknet reads `{typed}` as {','.join(f'{number:g}' for number in read)}"
+    cause = f"Darknet reads `{typed}` as {','.join(f'{number:.10g}' for number in read)}"
+    if all(look is None for look in looks) and re.search(r"[{<$%]|^[A-Z_]{3,}\b", value):
+        return "unfilled-template", cause, "replace the placeholder with a number"
+    return "misread-number", cause, "write plain numbers, whole where they count, between commas"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.cfg import Document, parse_cfg, read_cfg
@@ -21,6 +21,8 @@ from darknet_cfg.graph.weighted import Conv
 
 if TYPE_CHECKING:
     from darknet_cfg.formats.arrays import Arrays
+
+L = TypeVar("L", bound=Layer)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,16 +62,16 @@ class Network:
 
     @property
     def params(self) -> int:
-        return sum(layer.params for layer in self.layers)
+        return int(totals(self.layers)["params"])
 
     @property
     def bflops(self) -> float:
-        return sum(layer.flops for layer in self.layers) / 1e9
+        return totals(self.layers)["bflops"]
 
     @property
     def weights_bytes(self) -> int:
         """The size of a whole weights file with today's 20-byte header."""
-        return file_size(self.layers, Header())
+        return int(totals(self.layers)["weights_bytes"])
 
     @property
     def classes(self) -> int:
@@ -101,6 +103,14 @@ class Network:
             )
         return self.arrays
 
+    def require_heads(self) -> None:
+        if not self.heads:
+            raise DcfgError(
+                "this network has no detection head",
+                "it needs a [yolo], [Gaussian_yolo] or [region] layer",
+                self.cfg.path,
+            )
+
     def require_runnable(self) -> None:
         """Raise at the first layer whose output the engines cannot compute."""
         for layer in needed_by(self.outputs):
@@ -116,6 +126,15 @@ class Network:
     def arrays_of(self, layer: Layer) -> Arrays:
         owner = layer.owner if isinstance(layer, Conv) else layer
         return self.require_weights()[owner.index]
+
+    def with_arrays(self, changed: Mapping[L, Arrays]) -> Network:
+        """The same graph, down to its layer objects, with other arrays for some layers."""
+        arrays = list(self.require_weights())
+        for layer, named in changed.items():
+            arrays[layer.index] = named
+        copy = replace(self, arrays=tuple(arrays))
+        vars(copy)["_nodes"] = self._nodes
+        return copy
 
     def targets(self, prefix: StrPath, *, force: bool = False) -> dict[str, Path]:
         """The files that `save` would write, by kind. Raises if it would refuse to."""
@@ -173,9 +192,8 @@ def load_companions(
 ) -> Network:
     files = {"cfg": Path(network.cfg.path)}
     for kind, given in (("weights", weights), ("names", names)):
-        beside = files["cfg"].with_suffix(f".{kind}")
-        if given is not None or beside.is_file():
-            files[kind] = Path(given or beside)
+        if path := given or companion(files["cfg"], kind):
+            files[kind] = Path(path)
     class_names = read_names(files["names"]) if "names" in files else ()
     if "weights" not in files:
         return replace(network, names=class_names, files=files)
@@ -183,9 +201,23 @@ def load_companions(
     return Network(network.cfg, arrays, header, class_names, files)
 
 
+def companion(cfg: Path, kind: str) -> Path | None:
+    """The weights or names file beside a cfg, if there is one."""
+    beside = cfg.with_suffix(f".{kind}")
+    return beside if beside.is_file() else None
+
+
 def loads(text: str) -> Network:
     """A network without weights, from the text of a cfg."""
     return Network(parse_cfg(text))
+
+
+def totals(layers: Sequence[Layer]) -> dict[str, float]:
+    return {
+        "params": sum(layer.params for layer in layers),
+        "bflops": sum(layer.flops for layer in layers) / 1e9,
+        "weights_bytes": file_size(layers, Header()),
+    }
 
 
 def needed_by(outputs: Sequence[Layer]) -> list[Layer]:

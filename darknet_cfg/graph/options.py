@@ -41,16 +41,14 @@ class Option(Generic[T]):
         if layer is None:
             return self
         text = layer.section.get(self.key)
-        if text is not None:
-            value = self.parse(text)
-        else:
+        if text is None or not self.accepts(layer, value := self.parse(text)):
             value = self.default(layer) if callable(self.default) else self.default
-        self.validate(layer, value)
         vars(layer)[self.name] = value
         return value
 
-    def validate(self, layer: Layer, value: T) -> None:
-        """Raise if no network can be built with this value."""
+    def accepts(self, layer: Layer, value: T) -> bool:
+        """False, with a fault on the layer, if no network can be built with this value."""
+        return True
 
 
 class Integer(Option[int]):
@@ -60,22 +58,26 @@ class Integer(Option[int]):
         super().__init__(to_int, default, key=key)
         self.at_least = at_least
 
-    def validate(self, layer: Layer, value: int) -> None:
-        if self.at_least is not None and value < self.at_least:
-            raise layer.error(
-                f"{self.key}={layer.section.get(self.key)} reads as {value}",
-                f"set {self.key} to a whole number of at least {self.at_least}",
-                self.key,
-            )
+    def accepts(self, layer: Layer, value: int) -> bool:
+        if self.at_least is None or value >= self.at_least:
+            return True
+        layer.fault(
+            "bad-value",
+            f"{self.key}={layer.section.get(self.key)} reads as {value}",
+            f"set {self.key} to a whole number of at least {self.at_least}",
+            self.key,
+        )
+        return False
 
 
 class Real(Option[float]):
     def __init__(self, default: float) -> None:
         super().__init__(to_float, default)
 
-    def validate(self, layer: Layer, value: float) -> None:
+    def accepts(self, layer: Layer, value: float) -> bool:
         if not math.isfinite(value):
-            raise layer.error(f"{self.key} is infinite", "give it a finite value", self.key)
+            layer.fault("bad-value", f"{self.key} is infinite", "give it a finite value", self.key)
+        return math.isfinite(value)
 
 
 class Flag(Option[bool]):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from darknet_cfg.errors import DcfgError
 from darknet_cfg.graph.layer import Layer, Shape
 from darknet_cfg.graph.options import Flag, Integer, Real, activation_option
 from darknet_cfg.graph.weighted import Strided
@@ -27,11 +30,14 @@ class Pool(Strided):
     def detail(self) -> str:
         return self.window_text(self.size)
 
-    def require_runnable(self) -> None:
-        super().require_runnable()
+    def obstacles(self) -> Iterator[DcfgError]:
+        yield from super().obstacles()
         if self.pads[1] >= self.size:
-            raise self.error(
-                "some of its windows hold only padding", "lower the padding", "padding"
+            yield self.error(
+                "some of its windows hold only padding",
+                "lower the padding",
+                "padding",
+                rule="miscomputed-layer",
             )
 
 
@@ -48,13 +54,14 @@ class MaxPool(Pool, section="maxpool", aliases=["max"]):
     def subsampling(self) -> float:
         return 1.0 if self.maxpool_depth else super().subsampling
 
-    def require_runnable(self) -> None:
-        super().require_runnable()
+    def obstacles(self) -> Iterator[DcfgError]:
+        yield from super().obstacles()
         if self.maxpool_depth and self.source.shape.c % self.out_channels:
-            raise self.error(
+            yield self.error(
                 f"out_channels does not divide its {self.source.shape.c} input channels",
                 "choose a number that does",
                 "out_channels",
+                rule="uneven-groups",
             )
 
 
@@ -92,13 +99,14 @@ class Resampler(Layer):
     def detail(self) -> str:
         return f"/{self.block}" if self.gathers else f"x{self.block}"
 
-    def require_runnable(self) -> None:
+    def obstacles(self) -> Iterator[DcfgError]:
         _, h, w = self.source.shape
         if self.gathers and (h % self.block or w % self.block):
-            raise self.error(
+            yield self.error(
                 f"{self.block} does not divide the size of its input, {w}x{h}",
                 "give [net] a width and height that every stride divides",
                 "stride",
+                rule="miscomputed-layer",
             )
 
 
@@ -117,6 +125,9 @@ class Upsample(Resampler, section="upsample"):
         return self.stride < 0
 
     def find_shape(self) -> Shape:
+        if not self.stride:
+            self.fault("bad-value", "its stride reads as 0", "set stride=2", "stride")
+            self.stride = 2
         return self.resampled(self.source.shape.c)
 
 
@@ -151,13 +162,14 @@ class Reorg3d(Resampler, section="reorg3d"):
             return (s, s, c // s**2, h, w), (2, 3, 0, 4, 1)
         return (c // s**2, h, s, w, s), (2, 4, 0, 1, 3)
 
-    def require_runnable(self) -> None:
-        super().require_runnable()
+    def obstacles(self) -> Iterator[DcfgError]:
+        yield from super().obstacles()
         if self.deep_shape.c % self.stride**2 or self.shape.size != self.source.shape.size:
-            raise self.error(
+            yield self.error(
                 f"stride={self.stride} does not fit its {self.source.shape.c} input channels",
                 "give it a multiple of the stride squared",
                 "stride",
+                rule="miscomputed-layer",
             )
 
 
@@ -209,9 +221,13 @@ class Crop(Layer, section="crop"):
         left = (self.source.shape.w - self.crop_width) // 2
         return slice(top, top + self.crop_height), slice(left, left + self.crop_width)
 
-    def require_runnable(self) -> None:
+    def obstacles(self) -> Iterator[DcfgError]:
         if any(side.start < 0 for side in self.window):
-            raise self.error(f"it is larger than its input, {self.source.shape}", "crop less")
+            yield self.error(
+                f"it is larger than its input, {self.source.shape}",
+                "crop less",
+                rule="miscomputed-layer",
+            )
 
 
 class Softmax(Layer, section="softmax", aliases=["soft"]):
@@ -220,18 +236,21 @@ class Softmax(Layer, section="softmax", aliases=["soft"]):
     groups = Integer(1)
     temperature = Real(1.0)
 
-    def require_runnable(self) -> None:
-        refuse_class_tree(self)
+    def obstacles(self) -> Iterator[DcfgError]:
+        yield from class_tree(self)
         if self.shape.size % self.groups:
-            raise self.error(
+            yield self.error(
                 f"groups={self.groups} does not divide its {self.shape.size} values",
                 "choose a number that does",
                 "groups",
+                rule="uneven-groups",
             )
         if self.temperature <= 0:
-            raise self.error("the temperature is not positive", "set it to 1", "temperature")
+            yield self.error(
+                "the temperature is not positive", "set it to 1", "temperature", rule="bad-value"
+            )
 
 
-def refuse_class_tree(layer: Layer) -> None:
+def class_tree(layer: Layer) -> Iterator[DcfgError]:
     if layer.section.get("tree"):
-        raise layer.error("dcfg does not run a class tree", "run this network in Darknet", "tree")
+        yield layer.error("dcfg does not run a class tree", "run this network in Darknet", "tree")

@@ -80,6 +80,7 @@ def _layers_covered(path: Path, layers: Sequence[Layer], header: Header, partial
             f"{sizes}: it goes on past the last layer, layer {layers[-1].index}",
             "use the cfg that these weights were trained with",
             path,
+            "weights-size",
         )
     ends = list(accumulate((4 * layer.stored_values for layer in layers), initial=header.size))
     count = max(1, bisect_left(ends, size))
@@ -88,6 +89,7 @@ def _layers_covered(path: Path, layers: Sequence[Layer], header: Header, partial
             f"{sizes}: it ends inside {layers[count - 1]}",
             "download or copy it again, or use the cfg that it was trained with",
             path,
+            "weights-size",
         )
     if not partial:
         raise DcfgError(
@@ -95,6 +97,7 @@ def _layers_covered(path: Path, layers: Sequence[Layer], header: Header, partial
             f" as a .conv.{count} file does",
             "such a prefix can start training; anything else needs the whole weights",
             path,
+            "weights-prefix",
         )
     return count
 
@@ -106,12 +109,14 @@ def _require_usable(values: Array, name: str, layer: Layer, path: Path) -> None:
             f"the {_PLURALS.get(name, name)} of {layer} hold non-finite values (NaN or infinity)",
             "training diverged or the file is damaged; use an earlier checkpoint",
             path,
+            "weights-values",
         )
     if name == "variance" and lowest < 0:
         raise DcfgError(
             f"the BN variances of {layer} hold negative values",
             "these weights belong to another cfg of the same size, or are damaged",
             path,
+            "weights-values",
         )
 
 

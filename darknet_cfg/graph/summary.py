@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from darknet_cfg.graph.layer import Layer
-from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.network import Network, totals
 
 NEAR_ZERO_GAMMA = 0.01
 
@@ -14,7 +14,7 @@ def info(network: Network) -> dict[str, Any]:
     """Layers, totals, heads and, with weights, how sparse the batch-norm scales are."""
     return {
         "input": list(network.net.shape),
-        **totals(network),
+        **totals(network.layers),
         "layers": [_describe(layer) for layer in network.layers],
         "heads": [
             {
@@ -35,14 +35,6 @@ def info(network: Network) -> dict[str, Any]:
             "seen": network.header.seen,
         },
         "sparsity": sparsity(network),
-    }
-
-
-def totals(network: Network) -> dict[str, float]:
-    return {
-        "params": network.params,
-        "bflops": network.bflops,
-        "weights_bytes": network.weights_bytes,
     }
 
 

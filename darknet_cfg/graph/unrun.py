@@ -17,6 +17,22 @@ class Unrun(Layer):
 class Detection(Unrun, section="detection"):
     has_image_output = False
 
+    side = Integer(7)
+    num = Integer(1)
+    classes = Integer(1)
+    coords = Integer(1)
+
+    def find_shape(self) -> Shape:
+        needed = self.side**2 * ((1 + self.coords) * self.num + self.classes)
+        if needed != self.source.shape.size:
+            self.fault(
+                "head-filters",
+                f"it needs {needed} values, but {self.source} gives {self.source.shape.size}",
+                f"give that layer {needed} outputs, or correct classes, side or num",
+                "classes",
+            )
+        return self.source.shape
+
 
 class Contrastive(Unrun, section="contrastive"):
     has_image_output = False

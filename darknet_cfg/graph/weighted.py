@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from darknet_cfg.errors import DcfgError
 from darknet_cfg.graph.layer import Layer, Layout, Shape, norm_layout
 from darknet_cfg.graph.options import Flag, Integer, activation_option
 
@@ -43,6 +44,12 @@ class Strided(Layer):
     def subsampling(self) -> float:
         return self.strides[1]
 
+    @property
+    def settings(self) -> dict[str, object]:
+        y, x = self.strides
+        unequal = {"stride_y": y if y != x else 0, "stride_x": 0}
+        return super().settings | {"stride": x, **unequal}
+
     def slid_shape(self, channels: int, size: int, total_padding: int) -> Shape:
         _, h, w = self.source.shape
         y, x = self.strides
@@ -54,14 +61,14 @@ class Strided(Layer):
         y, x = self.strides
         return f"{size}x{size}/{x}" if x == y else f"{size}x{size}/{x}x{y}"
 
-    def require_runnable(self) -> None:
-        super().require_runnable()
-        self.refuse_flags("antialiasing")
+    def obstacles(self) -> Iterator[DcfgError]:
+        yield from super().obstacles()
+        yield from self.unrun_flags("antialiasing")
 
-    def refuse_flags(self, *keys: str) -> None:
+    def unrun_flags(self, *keys: str) -> Iterator[DcfgError]:
         for key in keys:
             if getattr(self, key):
-                raise self.error(f"dcfg does not run {key}", "run this network in Darknet", key)
+                yield self.error(f"dcfg does not run {key}", "run this network in Darknet", key)
 
 
 class Conv(Strided, section="convolutional", aliases=["conv"]):
@@ -107,13 +114,25 @@ class Conv(Strided, section="convolutional", aliases=["conv"]):
 
     def find_shape(self) -> Shape:
         if self.owner is not self and self.owner.layout.get("weights") != self._layout["weights"]:
-            raise self.error(
+            self.fault(
+                "bad-link",
                 f"it shares weights with {self.owner}, which has other sizes",
                 "point share_index at a conv with the same inputs, filters and size",
                 "share_index",
             )
+            del self.links["share_index"]
         # Darknet's formula leaves the dilation out.
         return self.slid_shape(self.filters, self.size, 2 * self.padding // self.dilation)
+
+    @property
+    def settings(self) -> dict[str, object]:
+        half = self.padding == self.size // 2 * self.dilation
+        return super().settings | {
+            "pad": half,
+            "padding": 0 if half else self._padding,
+            "dilation": self.dilation,
+            "batch_normalize": self.normalized,
+        }
 
     @property
     def _layout(self) -> Layout:
@@ -139,21 +158,23 @@ class Conv(Strided, section="convolutional", aliases=["conv"]):
             + [self.activation]
         )
 
-    def require_runnable(self) -> None:
-        super().require_runnable()
-        self.refuse_flags("xnor", "binary", "coordconv")
+    def obstacles(self) -> Iterator[DcfgError]:
+        yield from super().obstacles()
+        yield from self.unrun_flags("xnor", "binary", "coordconv")
         if self.source.shape.c % self.groups or self.filters % self.groups:
-            raise self.error(
+            yield self.error(
                 f"groups={self.groups} does not divide its {self.source.shape.c} input channels"
                 f" and {self.filters} filters",
                 "choose a number that divides both",
                 "groups",
+                rule="uneven-groups",
             )
         if self.dilation > 1 and 2 * self.padding != (self.size - 1) * self.dilation:
-            raise self.error(
+            yield self.error(
                 "Darknet miscomputes a dilated conv unless its padding is half its window",
                 "use an odd size and pad=1",
                 "dilation",
+                rule="miscomputed-layer",
             )
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from darknet_cfg.formats.arrays import Indices, Mask
 from darknet_cfg.graph import joins, plain, weighted
 from darknet_cfg.graph.activations import mixes_channels
+from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
 
@@ -70,7 +71,7 @@ class Sets:
 
 def couple(network: Network) -> Coupling:
     tracer = _Tracer(network)
-    labels = tracer.sets.labels()
+    labels = tracer.sets.labels()[: tracer.made]
     units = {layer: labels[channels] for layer, channels in tracer.channels.items()}
     cause = np.full(labels.max() + 1, -1)
     for number, (layer, _) in reversed(list(enumerate(tracer.fixed))):
@@ -99,7 +100,7 @@ class _Tracer:
         self.channels: dict[Layer, Indices] = {}
         self.fixed: list[tuple[Layer, str]] = []
         self.balanced: list[Indices] = []
-        self._made = 0
+        self.made = 0
         self.channels[network.net] = self._new(network.net)
         self.fixed.append((network.net, "tied to the input picture"))
         for layer in network.layers:
@@ -109,8 +110,8 @@ class _Tracer:
         self.fixed += [(layer, "an output of the network") for layer in network.outputs]
 
     def _new(self, layer: Layer) -> Indices:
-        self._made += layer.shape.c
-        return np.arange(self._made - layer.shape.c, self._made)
+        self.made += layer.shape.c
+        return np.arange(self.made - layer.shape.c, self.made)
 
     def _follow(self, layer: Layer) -> Indices:
         inputs = [self.channels[source] for source in layer.inputs]
@@ -137,6 +138,8 @@ class _Tracer:
         if isinstance(layer, _CHANNELWISE) and not getattr(layer, "maxpool_depth", False):
             return inputs[0]
         reason = f"{layer} depends on the number and order of its channels"
+        if isinstance(layer, Head):
+            reason = "it feeds a head"
         self.fixed += [(layer, reason), *((other, reason) for other in layer.dependencies)]
         return self._new(layer)
 

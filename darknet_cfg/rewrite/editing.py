@@ -18,6 +18,8 @@ def edited(
     sections: Mapping[Layer, Section] | None = None,
     arrays: Mapping[Layer, Arrays] | None = None,
     removed: Collection[Layer] = (),
+    *,
+    weights: bool = True,
 ) -> Network:
     """A new network, with layer numbers corrected and `seen` reset so that it can be trained.
 
@@ -36,7 +38,7 @@ def edited(
         for layer in (network.net, *network.layers)
     ]
     new_arrays = None
-    if network.arrays is not None:
+    if weights and network.arrays is not None:
         old_arrays = network.require_weights()
         new_arrays = tuple(arrays.get(layer, old_arrays[layer.index]) for layer in kept)
     return replace(

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from darknet_cfg.formats.arrays import Array, Indices
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.rewrite.blocks import Block
 from darknet_cfg.rewrite.coupling import Coupling, mixes
 from darknet_cfg.rewrite.levels import DEAD, Signal
+from darknet_cfg.rewrite.planning import block_units
+
+LAST = 1e9  # the score of a unit that may go, but whose turn is not known
 
 
 def gamma_scores(coupling: Coupling, signals: Mapping[Layer, Signal]) -> Array:
@@ -29,6 +33,14 @@ def gamma_scores(coupling: Coupling, signals: Mapping[Layer, Signal]) -> Array:
         if isinstance(layer, Conv) and layer.padding:
             np.maximum.at(scores, units[_carriers(signal, layer.groups)], DEAD)
     return np.where(coupling.fixed, np.inf, np.where(scores < DEAD, DEAD * turns / 2, scores))
+
+
+def dead_first(scores: Array, coupling: Coupling, idle: Sequence[Block]) -> Array:
+    """Keep the dead units' turns, behind those of idle blocks, and leave all others' open."""
+    scores = np.where(coupling.fixed, np.inf, np.where(scores < DEAD, scores, LAST))
+    for block in idle:
+        scores[block_units(coupling, block)] = 0
+    return scores
 
 
 def _carriers(signal: Signal, groups: int) -> Indices:

@@ -20,9 +20,7 @@ from darknet_cfg.rewrite.planning import Plan
 
 def planned_graph(network: Network, plan: Plan) -> Network:
     """The pruned network without weights, for its shapes and costs."""
-    sections = _sections(network, plan)
-    nodes = (network.net, *network.layers)
-    return Network(network.cfg.edited([sections.get(layer, layer.section) for layer in nodes]))
+    return edited(network, _sections(network, plan), removed=plan.dropped, weights=False)
 
 
 def apply_plan(network: Network, plan: Plan, signals: Mapping[Layer, Signal]) -> Network:
@@ -30,7 +28,7 @@ def apply_plan(network: Network, plan: Plan, signals: Mapping[Layer, Signal]) ->
     arrays: dict[Layer, Arrays] = {}
     for layer in network.layers:
         stored, outputs = network.require_weights()[layer.index], plan.keeps(layer)
-        if not stored:
+        if not stored or layer in plan.dropped:
             continue
         if isinstance(layer, Shortcut):
             per_channel = layer.weights_type == "per_channel"
@@ -38,19 +36,19 @@ def apply_plan(network: Network, plan: Plan, signals: Mapping[Layer, Signal]) ->
             continue
         if not outputs.all():
             stored = {name: array[outputs] for name, array in stored.items()}
-        if mixes(layer) and not plan.keeps(layer.source).all():
-            stored = _without_inputs(layer, stored, plan.keeps(layer.source), signals[layer.source])
+        if mixes(layer) and not plan.reads(layer).all():
+            stored = _without_inputs(layer, stored, plan.reads(layer), signals[layer.source])
         arrays[layer] = stored
-    return edited(network, _sections(network, plan), arrays)
+    return edited(network, _sections(network, plan), arrays, plan.dropped)
 
 
 def _sections(network: Network, plan: Plan) -> dict[Layer, Section]:
     sections: dict[Layer, Section] = {}
     for layer in network.layers:
-        if isinstance(layer, Conv | Implicit) and plan.width(layer) < layer.filters:
+        if isinstance(layer, Conv | Implicit) and 0 < plan.width(layer) < layer.filters:
             sections[layer] = layer.section.set("filters", plan.width(layer))
             if isinstance(layer, Conv) and layer.depthwise:
-                sections[layer] = sections[layer].set("groups", plan.width(layer.source))
+                sections[layer] = sections[layer].set("groups", int(plan.reads(layer).sum()))
     return sections
 
 

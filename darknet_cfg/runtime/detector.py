@@ -15,7 +15,7 @@ from darknet_cfg.graph.network import Network
 from darknet_cfg.runtime.decoding import decode
 from darknet_cfg.runtime.engines import open_engine, require_finite
 from darknet_cfg.runtime.images import as_image
-from darknet_cfg.runtime.nms import suppress
+from darknet_cfg.runtime.nms import MAX_CANDIDATES, suppress
 from darknet_cfg.runtime.preprocessing import to_input, undo_letterbox
 
 THRESHOLD = 0.25
@@ -40,7 +40,7 @@ class Detector:
         self, image: StrPath | Image, threshold: float = THRESHOLD, nms: float = NMS_THRESHOLD
     ) -> Detections:
         """Boxes in the picture's pixels and clipped to it, the most confident first."""
-        require_heads(self.network)
+        self.network.require_heads()
         image = as_image(image)
         height, width = size = image.shape[:2]
         outputs = self._run(image)
@@ -82,6 +82,7 @@ def detections(
     threshold: float,
     nms: float = NMS_THRESHOLD,
     letterboxed_size: tuple[int, ...] | None = None,
+    limit: int = MAX_CANDIDATES,
 ) -> Detections:
     """Decode and suppress one picture's raw outputs. Boxes are unclipped fractions of it."""
     shape = network.net.shape
@@ -89,13 +90,4 @@ def detections(
     found = Detections.joined([decode(head, raw, shape, threshold) for head, raw in pairs])
     if letterboxed_size:
         found = replace(found, xyxy=undo_letterbox(found.xyxy, letterboxed_size, shape))
-    return suppress(found, nms, network.heads[-1].nms_exponent)
-
-
-def require_heads(network: Network) -> None:
-    if not network.heads:
-        raise DcfgError(
-            "this network has no detection head",
-            "it needs a [yolo], [Gaussian_yolo] or [region] layer",
-            network.cfg.path,
-        )
+    return suppress(found, nms, network.heads[-1].nms_exponent, limit)

@@ -9,9 +9,22 @@ import numpy as np
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Image
-from darknet_cfg.formats.files import StrPath, read_bytes, write_files
+from darknet_cfg.formats.files import IMAGE_SUFFIXES, StrPath, files_under, read_bytes, write_files
 
 MAX_BYTES = 500_000_000
+ANNOTATED = ".detected.jpg"  # marks our own pictures, which may be replaced
+
+
+def pictures_at(source: Path) -> list[Path]:
+    """The file itself, or the pictures under a folder, less those that dcfg annotated."""
+    if not source.exists():
+        raise DcfgError("there is no such file or folder", at=source)
+    if not source.is_dir():
+        return [source]
+    paths = [x for x in files_under(source, IMAGE_SUFFIXES) if not x.name.endswith(ANNOTATED)]
+    if not paths:
+        raise DcfgError("this folder has no pictures", at=source)
+    return paths
 
 
 def read_image(path: StrPath, *, upright: bool = True) -> Image:

@@ -12,12 +12,15 @@ MAX_CANDIDATES = 30_000  # bounds the time that an untrained network's noise can
 _BLOCK = 64  # boxes compared with all later ones of their classes in one array operation
 
 
-def suppress(found: Detections, threshold: float, exponent: float | None = None) -> Detections:
+def suppress(
+    found: Detections, threshold: float, exponent: float | None = None, limit: int = MAX_CANDIDATES
+) -> Detections:
     """Drop each box that a better one of its class overlaps. The rest come best first.
 
     With an `exponent`, overlap is IoU - (centre distance² / enclosing diagonal²) ** exponent.
+    Only the best `limit` boxes are considered.
     """
-    best_first = np.argsort(-found.confidence, kind="stable")[:MAX_CANDIDATES]
+    best_first = np.argsort(-found.confidence, kind="stable")[:limit]
     found = found[best_first]
     by_class = np.argsort(found.class_id, kind="stable")
     xyxy, class_id = found.xyxy[by_class].T, found.class_id[by_class]

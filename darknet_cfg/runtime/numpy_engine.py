@@ -115,7 +115,7 @@ def _(layer: weighted.BatchNorm, arrays: Arrays) -> Kernel:
 
 @kernel.register
 def _(layer: weighted.Implicit, arrays: Arrays) -> Kernel:
-    return lambda: arrays["weights"].reshape(layer.shape)
+    return lambda: arrays["weights"].reshape(1, *layer.shape)
 
 
 @kernel.register

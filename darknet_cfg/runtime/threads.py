@@ -28,8 +28,11 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Like `map`: results come in order, and only a few are worked out ahead."""
+def in_parallel(function: Callable[[T], R], items: Sequence[T], at_once: int = 1000) -> Iterator[R]:
+    """Like `map`: results come in order, and only a few are worked out ahead.
+
+    `at_once` limits that further, where each item needs much memory.
+    """
     pool, libraries = _pool(os.getpid())
     if threading.current_thread().name.startswith(_WORKER):
         yield from map(function, items)
@@ -43,7 +46,7 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         try:
             for item in items:
                 pending.append(pool.submit(function, item))
-                if len(pending) > 2 * usable_cores():
+                if len(pending) >= min(at_once, 2 * usable_cores() + 1):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

@@ -6,7 +6,6 @@ DARKNET_AVX is a build with AVX and OpenMP that has `libdarknet.so` beside it.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support.judges import SHARED, DarknetLibrary, apart, darknet_program
 from support.networks import noise
+from support.timing import command_cost
 
 import darknet_cfg
 from darknet_cfg.runtime.detector import detections
@@ -63,18 +63,6 @@ def forward_ms(network, repeats):
     return times
 
 
-def command_cost(words, folder):
-    """Seconds and peak GB. A go-between starts it, since a child inherits its parent's peak."""
-    program = (
-        "import resource, subprocess, sys, time; start = time.perf_counter();"
-        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
-        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)[2] / 1e6)"
-    )
-    dcfg = Path(sys.executable).with_name("dcfg")
-    output = subprocess.check_output([sys.executable, "-c", program, dcfg, *words], cwd=folder)
-    return tuple(map(float, output.split()))
-
-
 def main(folder):
     cfg = SHARED / "upstream-cfgs/yolov4.cfg"
     full = darknet_cfg.seeded(darknet_cfg.load(cfg))
@@ -99,10 +87,13 @@ def main(folder):
     pair = [cfg, "yolov4.weights", "--force"]
     for words, goal in (
         (["info", cfg], "0.3 s"),
+        (["check", cfg], "0.2 s"),
+        (["check", cfg.parent], "1.5 s for all 95 upstream cfgs"),
+        (["diff", cfg, cfg.with_name("yolov4-csp.cfg")], "0.4 s, against yolov4-csp"),
         (["twoscale", *pair], "5 s, 1.5 GB"),
         (["prune", *pair, "--method", "gamma", "--rate", "0.3"], "5 s, 1.5 GB"),
     ):
-        seconds, gigabytes = sorted(command_cost(words, folder) for _ in range(3))[1]
+        seconds, gigabytes, _ = sorted(command_cost(words, folder) for _ in range(3))[1]
         print(f"| `{words[0]}` | {seconds:.2f} | {gigabytes:.2f} | {goal} |")
 
 

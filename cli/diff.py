@@ -1,0 +1,197 @@
+"""`dcfg diff`."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.cfg import MAX_BYTES, decode_cfg, read_cfg
+from darknet_cfg.formats.files import read_bytes
+from darknet_cfg.graph.network import Network, companion, load_companions
+from darknet_cfg.review.checking import unreadable
+from darknet_cfg.review.diff_rendering import diff_markdown, diff_text
+from darknet_cfg.review.diffing import Difference, compare_models, gated, with_arrays
+from darknet_cfg.review.discovery import is_darknet
+from darknet_cfg.review.rendering import FORMATS
+from darknet_cfg.review.rule import Diagnostic
+from darknet_cfg.review.rules.gates import Gates
+from darknet_cfg.review.settings import Configs, Settings
+from darknet_cfg.review.subjects import Model
+
+from .options import PATH, Number, example
+from .output import note, say, say_json
+from .reviews import format_options, rule_options
+
+_MAX_PICTURES = 8
+
+
+class Percent(Number):
+    name = "percent"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(str(value).removesuffix("%"), param, ctx)
+
+
+@click.command(
+    "diff",
+    epilog=example("dcfg diff old.cfg new.cfg", "dcfg diff --base origin/main --max-growth 10%"),
+)
+@click.argument("paths", metavar="[OLD NEW]", type=PATH, nargs=-1)
+@click.option("--base", metavar="REF", help="Review the cfgs changed since REF, under any PATHs.")
+@click.option("--old-weights", type=PATH, help="[default: the .weights beside OLD]")
+@click.option("--new-weights", type=PATH, help="[default: the .weights beside NEW]")
+@click.option("--images", type=PATH, help="Run both on these, to find where their outputs part.")
+@click.option("--max-bflops", type=Number(0), help="Fail above this many BFLOPs.")
+@click.option("--max-size", type=Number(0), metavar="MB", help="Fail above this size of weights.")
+@click.option("--max-growth", type=Percent(0), help="Fail if size or BFLOPs grow by more.")
+@click.option("--require-compatible", is_flag=True, help="Fail unless the old weights still fit.")
+@format_options
+@rule_options
+@click.option("--git-driver", is_flag=True, help="Take the arguments that git gives a diff driver.")
+def command(
+    paths: Sequence[Path],
+    base: str | None,
+    old_weights: Path | None,
+    new_weights: Path | None,
+    images: Path | None,
+    max_bflops: float | None,
+    max_size: float | None,
+    max_growth: float | None,
+    require_compatible: bool,
+    style: str,
+    as_json: bool,
+    select: Sequence[str] | None,
+    ignore: Sequence[str] | None,
+    target: str | None,
+    git_driver: bool,
+) -> None:
+    """Show what a change does to a network. A failed gate or a new error exits with 1."""
+    configs = Configs(Settings(select, ignore or (), target))
+    if git_driver:
+        _drive(paths, configs)
+        return
+    remarks: dict[str, Any] = {}
+    if base is not None:
+        if old_weights or new_weights or images:
+            raise click.UsageError("--base compares cfgs alone; name OLD and NEW for weights.")
+        differences = _since(base, paths, configs)
+    elif len(paths) == 2:
+        difference, remarks = _two_files(paths, (old_weights, new_weights), images, configs)
+        differences = [difference]
+    else:
+        raise click.UsageError("Name two cfgs, OLD and NEW, or give --base REF.")
+    gates = Gates(max_bflops, max_size, max_growth, require_compatible)
+    differences = [gated(x, gates, configs.for_file(x.path)) for x in differences]
+    diagnostics = [diagnostic for x in differences for diagnostic in x.diagnostics]
+
+    if as_json or style == "json":
+        reports = [x.to_json() | remarks for x in differences]
+        say_json(reports[0] if base is None else {"base": base, "files": reports})
+    elif style in ("text", "markdown"):
+        render = diff_text if style == "text" else diff_markdown
+        sentences = [remark["message"] for remark in remarks.values()]
+        say("\n\n".join(render(x, sentences) for x in differences) or "No Darknet cfg changed.")
+    elif text := FORMATS[style](diagnostics):
+        say(text)
+    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+        raise SystemExit(1)
+
+
+def _two_files(
+    paths: Sequence[Path], weights: Sequence[Path | None], images: Path | None, configs: Configs
+) -> tuple[Difference, dict[str, Any]]:
+    settings = configs.for_file(paths[1])
+    old, new = (Model(read_cfg(path), target=settings.target or "alexeyab") for path in paths)
+    difference = compare_models(old, new, settings)
+    asked = bool(images or any(weights))
+    files = [
+        given or companion(path, "weights") for path, given in zip(paths, weights, strict=True)
+    ]
+    if not (asked or (all(files) and old.builds and new.builds)):
+        return difference, {}
+    try:
+        before, after = (
+            load_companions(Network(model.cfg), file, None, partial=True)
+            for model, file in zip((old, new), files, strict=True)
+        )
+        for network in (before, after):
+            if network.arrays is None:
+                network.require_weights()
+    except DcfgError as error:
+        if asked:
+            raise
+        note(f"The weights are not compared: {error.at}: {error.cause}")
+        return difference, {}
+    remarks = {"divergence": _divergence(difference, before, after, images)} if images else {}
+    return with_arrays(difference, before, after), remarks
+
+
+def _divergence(difference: Difference, old: Network, new: Network, images: Path) -> dict[str, Any]:
+    from darknet_cfg.compress.divergence import first_divergence
+    from darknet_cfg.runtime.images import pictures_at, read_image
+
+    pictures = pictures_at(images)[:_MAX_PICTURES]
+    predecessor = {b.index: a.index for a, b in difference.pairs if a and b and b.index >= 0}
+    found = first_divergence(old, new, predecessor, map(read_image, pictures))
+    if found is None:
+        message = f"Every shared layer gives the same output on {len(pictures)} pictures."
+        return {"layer": None, "difference": None, "message": message}
+    layer, largest = found
+    how = "the shapes differ" if largest is None else f"by up to {largest:.3g}"
+    message = f"The outputs part at {layer}: {how}."
+    return {"layer": layer.index, "difference": largest, "message": message}
+
+
+def _since(base: str, paths: Sequence[Path], configs: Configs) -> list[Difference]:
+    from darknet_cfg.review.history import changed_cfgs
+
+    return [
+        _versions(old, new, configs)
+        for old, new in changed_cfgs(base, paths)
+        if not any(x and configs.for_file(x.path).excludes(x.path) for x in (old, new))
+    ]
+
+
+def _versions(
+    old: tuple[Path, bytes] | None, new: tuple[Path, bytes] | None, configs: Configs
+) -> Difference:
+    """A side that is no cfg at all counts as absent; if it is the new one, that is an error."""
+    path = (new or old or (Path(),))[0]
+    settings, models = configs.for_file(path), []
+    errors: list[Diagnostic] = []
+    for version in (old, new):
+        try:
+            document = version and decode_cfg(version[1], str(version[0]))
+        except DcfgError as error:
+            document, errors = None, unreadable(error, settings) if version is new else errors
+        models.append(Model(document, target=settings.target or "alexeyab") if document else None)
+    difference = compare_models(models[0], models[1], settings)
+    return replace(difference, path=path, diagnostics=[*errors, *difference.diagnostics])
+
+
+def _drive(arguments: Sequence[Path], configs: Configs) -> None:
+    """Always exits with 0, since anything else would end git's whole diff."""
+    if len(arguments) not in (7, 9):  # git passes the path alone during a merge conflict
+        say(f"{' '.join(map(str, arguments))}: unmerged")
+        return
+    names = (arguments[0], arguments[7] if arguments[7:] else arguments[0])
+    try:
+        old, new = (read_bytes(arguments[i], MAX_BYTES, "cfg") for i in (1, 4))
+        if any(is_darknet("any.cfg", content) for content in (old, new)):
+            versions = [(n, x) if x else None for n, x in zip(names, (old, new), strict=True)]
+            difference = _versions(versions[0], versions[1], configs)
+            say(diff_text(difference) + "\n")
+            if difference.changes or not (old and new):
+                return
+    except DcfgError as error:
+        say(str(error))
+        return
+    # Other programs' cfgs, and edits that leave the network as it was, show as text.
+    was, now = (content.decode(errors="replace").splitlines() for content in (old, new))
+    say("\n".join(difflib.unified_diff(was, now, f"a/{names[0]}", f"b/{names[1]}", lineterm="")))

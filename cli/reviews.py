@@ -1,0 +1,48 @@
+"""The options that `check` and `diff` share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.review.rendering import FORMATS
+from darknet_cfg.review.rules.targets import TARGETS
+from darknet_cfg.review.settings import Settings, words
+
+from .options import json_option, together
+
+
+def _selectors(
+    ctx: click.Context, param: click.Parameter, values: Sequence[str]
+) -> list[str] | None:
+    try:
+        return list(Settings(ignore=words(" ".join(values))).ignore) or None
+    except DcfgError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+format_options = together(
+    click.option(
+        "--format", "style", type=click.Choice(FORMATS), default="text", show_default=True
+    ),
+    json_option,
+)
+rule_options = together(
+    click.option(
+        "--select",
+        metavar="RULES",
+        multiple=True,
+        callback=_selectors,
+        help="Only these rules: names, codes or the starts of codes.",
+    ),
+    click.option(
+        "--ignore", metavar="RULES", multiple=True, callback=_selectors, help="Not these rules."
+    ),
+    click.option(
+        "--target",
+        type=click.Choice(TARGETS),
+        help="The program that will read the cfg.  [default: alexeyab]",
+    ),
+)

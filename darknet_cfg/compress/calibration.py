@@ -1,0 +1,110 @@
+"""The pictures that a repair learns from, and those that are held back to judge it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from darknet_cfg.compress.objective import Objective, class_mass
+from darknet_cfg.compress.synthesis import make_pictures
+from darknet_cfg.compress.taps import logit_taps
+from darknet_cfg.compress.views import Views
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Array, Image
+from darknet_cfg.graph.network import Network
+from darknet_cfg.progress import Progress
+from darknet_cfg.runtime.images import pictures_at, read_image
+from darknet_cfg.runtime.threads import in_parallel
+
+MIN_PHOTOS = 8
+MAX_PHOTOS = 300  # drawn at random from a larger folder, so memory does not grow with it
+
+_HELD_SHARE = 0.15
+_PHOTO_ZOOM = 1.5  # photos are kept at up to this many times the input's size
+_CENSUS_VIEWS = 48
+
+
+@dataclass
+class Calibration:
+    """Pictures are made, and the model run, only when something first needs them."""
+
+    network: Network
+    photos: list[Image]
+    made_count: int
+    seed: int
+    progress: Progress
+
+    @cached_property
+    def views(self) -> Views:
+        """What the repair sees. Made pictures join the photos where those lack many classes."""
+        photos = self.photos[self._held(self.photos) :]
+        views = Views(self.network.net.shape, photos, seed=self.seed)
+        if not self.needs_made_pictures:
+            return views
+        return replace(views, made=self._made[0 if photos else self._held(self._made) :])
+
+    @property
+    def held_back(self) -> list[Image]:
+        pictures = self.photos or self._made
+        return pictures[: self._held(pictures)]
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Objective.balanced(self._mass(self.views))
+
+    @cached_property
+    def needs_made_pictures(self) -> bool:
+        if not (self.photos and self.network.heads):
+            return not self.photos
+        mass = self._mass(Views(self.network.net.shape, self.photos[self._held(self.photos) :]))
+        return bool(np.mean(mass < 2.0) > 0.25)  # 2 is about one clear object
+
+    @cached_property
+    def _made(self) -> list[Image]:
+        return make_pictures(self.network, self.made_count, seed=self.seed, progress=self.progress)
+
+    def _mass(self, views: Views) -> Array:
+        taps = logit_taps(self.network)
+        logits = in_parallel(lambda number: taps(views[number]), range(_CENSUS_VIEWS))
+        return class_mass(logits, self.network.classes)
+
+    @staticmethod
+    def _held(pictures: Collection[Image]) -> int:
+        return max(2, round(_HELD_SHARE * len(pictures)))
+
+
+def read_photos(
+    folder: Path, network: Network, seed: int, progress: Progress, reserved: Collection[Path] = ()
+) -> list[Image]:
+    """Photos in a seeded random order. `reserved` are those that the result will be scored on."""
+    every, taken = pictures_at(folder), {path.resolve() for path in reserved}
+    paths = [path for path in every if not taken or path.resolve() not in taken]
+    order = np.random.default_rng([seed, 4]).permutation(len(paths))
+    photos: list[Image] = []
+    for number in progress.track(order, min(len(paths), MAX_PHOTOS), "Reading photos"):
+        try:
+            photo = read_image(paths[number])
+        except DcfgError as error:
+            progress.note(f"Skipped {error.at}: {error.cause}")
+            continue
+        zoom = _PHOTO_ZOOM * max(network.net.shape[1:]) / max(photo.shape[:2])
+        if zoom < 1:
+            size = [max(1, round(zoom * side)) for side in photo.shape[1::-1]]
+            photo = np.asarray(cv2.resize(photo, size), np.uint8)
+        photos.append(photo)
+        if len(photos) == MAX_PHOTOS:
+            break
+    if len(photos) < MIN_PHOTOS:
+        scored = len(every) - len(paths)
+        besides = f", besides {scored} that are also in --data" * bool(scored)
+        raise DcfgError(
+            f"too few pictures: {len(photos)} are readable{besides}, and {MIN_PHOTOS} are needed",
+            "add more (100 is plenty), or leave out --images to make pictures from the model",
+            folder,
+        )
+    return photos

@@ -1,0 +1,132 @@
+"""How well a changed network keeps the original's results, on pictures that no repair saw."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from darknet_cfg.compress.evaluation import MIN_CONFIDENCE, evaluate
+from darknet_cfg.compress.views import Views
+from darknet_cfg.data.dataset import Dataset, Truth
+from darknet_cfg.data.metrics import score_classes
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Array, Image
+from darknet_cfg.formats.detections import Detections
+from darknet_cfg.graph.network import Network
+from darknet_cfg.progress import Progress
+from darknet_cfg.runtime.detector import THRESHOLD, detections
+from darknet_cfg.runtime.engines import open_engine, require_finite
+from darknet_cfg.runtime.preprocessing import to_input
+
+_INPUTS = 64
+_LEAST_TRUTHS = 20
+_MAX_FOUND = 200  # per picture
+
+
+class Fidelity(NamedTuple):
+    #: 1 if nothing was lost: mAP50 against the original's detections, or a ratio of true mAP50s.
+    agreement: float
+    source: Literal["photos", "made", "data"]
+    pictures: int
+    #: True mAP50 before and after, where there are labels.
+    map50: tuple[float, float] | None = None
+
+    def __str__(self) -> str:
+        if self.map50:
+            before, after = (f"{100 * x:.1f}" for x in self.map50)
+            basis = f"mAP50 went from {before} to {after} on {self.pictures} labelled pictures"
+        elif self.source == "photos":
+            basis = f"against the original's results on {self.pictures} held-back photos"
+        else:
+            basis = (
+                f"against the original's results on {self.pictures} held-back pictures made from"
+                " the model, not on photos; pass --images or --data for a figure to rely on"
+            )
+        return f"Agreement {self.agreement:.1%}: {basis}."
+
+
+class Imitation:
+    """Takes the original's detections as the truth. For a classifier, its top class."""
+
+    def __init__(self, original: Network, pictures: Sequence[Image], made: bool) -> None:
+        self._source: Literal["photos", "made"] = "made" if made else "photos"
+        self._pictures, self._views = pictures, Views(original.net.shape, pictures)
+        self._expected = self._results(original)
+
+    def __call__(self, network: Network) -> Fidelity:
+        found = self._results(network)
+        if network.heads:
+            agreement = _map50(self._expected, found, network.classes)
+        else:
+            pairs = zip(self._expected, found, strict=True)
+            agreement = fmean(a.class_id[0] == b.class_id[0] for a, b in pairs)
+        return Fidelity(agreement, self._source, len(self._pictures))
+
+    def _results(self, network: Network) -> list[Detections]:
+        """On each picture as it is, and then on crops and mosaics of them."""
+        engine, net, results = open_engine(network), network.net, []
+        for number in range(max(_INPUTS, len(self._pictures))):
+            if number < len(self._pictures):
+                image = to_input(self._pictures[number], net.shape, letterbox=net.letter_box)
+            else:
+                image = self._views[number]
+            outputs = require_finite(network, [x[0] for x in engine(image[None])])
+            results.append(_detected(network, outputs))
+        return results
+
+
+class Labels:
+    """Takes a dataset's labels as the truth."""
+
+    def __init__(self, original: Network, dataset: Dataset, progress: Progress) -> None:
+        self._dataset, self._progress = dataset, progress
+        self._before = evaluate(original, dataset, progress=progress).map50
+        if not self._before:
+            raise DcfgError("the unpruned model scores 0 on it", "check it with eval", dataset.path)
+
+    def __call__(self, network: Network) -> Fidelity:
+        after = evaluate(network, self._dataset, progress=self._progress).map50
+        count = len(self._dataset.samples)
+        return Fidelity(after / self._before, "data", count, (self._before, after))
+
+
+def latency_ms(network: Network) -> float:
+    """The best of several forward passes in the default engine, on this computer."""
+    engine, image = open_engine(network), np.full((1, *network.net.shape), 0.5, np.float32)
+    times: list[float] = []
+    while len(times) < 3 or (len(times) < 50 and sum(times) < 0.4):
+        start = time.perf_counter()
+        engine(image)
+        times.append(time.perf_counter() - start)
+    return 1000 * min(times)
+
+
+def _detected(network: Network, outputs: Sequence[Array]) -> Detections:
+    if not network.heads:
+        return Detections(np.zeros((1, 4)), np.ones(1), np.array([outputs[0].argmax()]))
+    return detections(network, outputs, MIN_CONFIDENCE, limit=20 * _MAX_FOUND)[:_MAX_FOUND]
+
+
+def _map50(expected: Sequence[Detections], found: Sequence[Detections], classes: int) -> float:
+    """A detection just below the threshold is neither a truth to find nor a false one."""
+    scores = np.sort(np.concatenate([x.confidence for x in expected]))
+    if not scores.size:
+        return float(not any(x.confidence.max(initial=0) > THRESHOLD for x in found))
+    # A model that is sure of too little here is held to its best guesses.
+    threshold = min(THRESHOLD, scores[-_LEAST_TRUTHS:][0])
+    names = list(map(str, range(classes)))
+    truths = [
+        [
+            Truth(names[class_id], tuple(box), difficult=confidence < threshold)
+            for box, confidence, class_id in zip(
+                x.xyxy.tolist(), x.confidence.tolist(), x.class_id.tolist(), strict=True
+            )
+            if confidence >= threshold / 2.5
+        ]
+        for x in expected
+    ]
+    return fmean(x.ap50 for x in score_classes(truths, found, names, threshold, only_ap50=True))

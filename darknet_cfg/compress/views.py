@@ -1,0 +1,69 @@
+"""An endless, seeded supply of network inputs, cut from a few pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from darknet_cfg.formats.arrays import Array, Image
+from darknet_cfg.graph.layer import Shape
+from darknet_cfg.runtime.preprocessing import to_input
+
+
+class Style(NamedTuple):
+    mosaic: float  # the share of views that are made of four pictures
+    least_side: float  # the smallest crop, as a share of the picture's side
+    colour: float  # how far exposure, saturation and hue stray
+
+
+PHOTO = Style(0.6, 0.45, 1.0)
+MADE = Style(0.8, 0.7, 2.0)  # made pictures are small, and poor in colours
+
+
+@dataclass(frozen=True)
+class Views:
+    """`views[n]` is always the same input. With both kinds of picture, every third is made."""
+
+    shape: Shape
+    photos: Sequence[Image] = ()
+    made: Sequence[Image] = ()
+    seed: int = 0
+
+    def __getitem__(self, number: int) -> Array:
+        rng = np.random.default_rng([self.seed, number])
+        pictures, style, turn = self.photos or self.made, PHOTO if self.photos else MADE, number
+        if self.photos and self.made:
+            turn = number - number // 3
+            if number % 3 == 2:
+                pictures, style, turn = self.made, MADE, number // 3
+        _, height, width = self.shape
+        canvas = np.empty((height, width, 3), np.uint8)
+        tiles = [canvas]
+        if rng.random() < style.mosaic and min(height, width) > 8:
+            y, x = (int(side * rng.uniform(0.3, 0.7)) for side in (height, width))
+            tiles = [canvas[:y, :x], canvas[:y, x:], canvas[y:, :x], canvas[y:, x:]]
+        for position, tile in enumerate(tiles):
+            choice = int(rng.integers(len(pictures))) if position else turn % len(pictures)
+            tile[:] = _varied(pictures[choice], tile.shape[0], tile.shape[1], style, rng)
+        return to_input(canvas, self.shape)
+
+
+def _varied(
+    picture: Image, height: int, width: int, style: Style, rng: np.random.Generator
+) -> Image:
+    """A part of the picture, at the tile's size, perhaps mirrored, and recoloured."""
+    stretch = np.sqrt(height / width) * np.exp(rng.uniform(-0.15, 0.15))
+    share = min(1, rng.uniform(style.least_side, 1.2)) * np.array([stretch, 1 / stretch])
+    size = np.clip(share * picture.shape[:2], 1, picture.shape[:2]).astype(int)
+    top, left = rng.integers(picture.shape[:2] - size + 1)
+    part = cv2.resize(picture[top : top + size[0], left : left + size[1]], (width, height))
+    if rng.random() < 0.5:
+        part = cv2.flip(part, 1)
+    saturation, exposure = np.exp(style.colour * rng.uniform(-0.35, 0.35, 2))
+    mixing = saturation * np.eye(3) + (1 - saturation) / 3
+    mixing += rng.normal(0, 0.04 * style.colour, (3, 3))
+    return np.asarray(cv2.transform(part, exposure * mixing), np.uint8)

@@ -1,0 +1,130 @@
+"""The part of pruning that needs pictures: calibrating, ranking by effect, and judging."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from darknet_cfg.compress.budget import Budget
+from darknet_cfg.compress.calibration import Calibration, read_photos
+from darknet_cfg.compress.effort import effort_for, estimate_seconds
+from darknet_cfg.compress.fidelity import Fidelity, Imitation, Labels
+from darknet_cfg.compress.repair import Surgeon
+from darknet_cfg.compress.selection import Currency
+from darknet_cfg.compress.sensitivity import measurable
+from darknet_cfg.data.reading import read_dataset
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Array
+from darknet_cfg.graph.network import Network
+from darknet_cfg.progress import Progress
+from darknet_cfg.rewrite.blocks import Block
+from darknet_cfg.rewrite.coupling import Coupling, mixes
+from darknet_cfg.rewrite.planning import Plan, Planner, block_units
+from darknet_cfg.rewrite.scoring import LAST
+
+if TYPE_CHECKING:
+    from darknet_cfg.compress.pruning import PruneOptions
+
+_LONG_SECONDS = 20
+
+
+class Workshop:
+    def __init__(
+        self,
+        network: Network,
+        coupling: Coupling,
+        blocks: Sequence[Block],
+        options: PruneOptions,
+        progress: Progress,
+    ) -> None:
+        self._network, self._coupling = network, coupling
+        self._options, self._progress = options, progress
+        self._effort, self._announced = effort_for(network, options.effort), False
+        # The user's files are read first, so that a mistake in them costs no waiting.
+        dataset = read_dataset(options.data) if options.data else None
+        photos = []
+        if options.images:
+            scored = [sample.image for sample in dataset.samples] if dataset else []
+            photos = read_photos(Path(options.images), network, options.seed, progress, scored)
+        self._labels = dataset and Labels(network, dataset, progress)
+        made = self._effort.made_pictures
+        self.calibration = Calibration(network, photos, made, options.seed, progress)
+        self.surgeon = Surgeon(self.calibration, self._effort)
+        self._convs = set(measurable(network))
+        self._blocks = [x for x in blocks if x.last in self._convs]
+        if options.blocks > len(self._blocks):
+            raise DcfgError(
+                f"this network has {len(self._blocks)} residual blocks that can be removed",
+                f"the nearest that can be met is --blocks {len(self._blocks)}",
+                network.cfg.path,
+            )
+
+    def fidelity(self, network: Network) -> Fidelity:
+        return (self._labels or self._imitation)(network)
+
+    def smallest_plan(self, scores: Array) -> Plan:
+        planner = self._planner(self._within_reach(scores))
+        return planner.plan(planner.steps)
+
+    def planner(
+        self, scores: Array, budget: Budget, far_enough: Callable[[Plan], bool], refits: int = 1
+    ) -> Planner:
+        """Continue `scores` by effect on the detections, until a plan goes `far_enough`."""
+        self._announce(refits)
+        scores = self._within_reach(scores)
+        forced = self.surgeon.cheapest_blocks(self._blocks, self._options.blocks)
+        for block in forced:
+            scores[block_units(self._coupling, block)] = -1
+        rounds = self.surgeon.rounds(self._coupling, scores, _currency(budget), self._blocks)
+        for ranked in self._progress.track(itertools.chain([scores], rounds), None, "Choosing"):
+            planner = self._planner(ranked)
+            if far_enough(planner.plan(planner.steps_below(LAST))):
+                break
+        return planner
+
+    @cached_property
+    def _imitation(self) -> Imitation:
+        return Imitation(self._network, self.calibration.held_back, not self.calibration.photos)
+
+    def _planner(self, scores: Array) -> Planner:
+        return Planner(self._coupling, scores, self._options.round_to, self._blocks)
+
+    def _within_reach(self, scores: Array) -> Array:
+        """A live channel stays if a layer that cannot be refitted reads it."""
+        scores = scores.copy()
+        for layer in self._network.layers:
+            if mixes(layer) and layer not in self._convs:
+                units = self._coupling.units[layer.source]
+                scores[units] = np.where(scores[units] < LAST, scores[units], np.inf)
+        return scores
+
+    def _announce(self, refits: int) -> None:
+        makes = self.calibration.needs_made_pictures
+        if not self._announced:
+            self._announced = True
+            seconds = estimate_seconds(
+                self._network, self._effort, makes_pictures=makes, refits=refits
+            )
+            if seconds > _LONG_SECONDS:
+                wait = (
+                    f"{seconds / 60:.0f} minutes"
+                    if seconds > 90
+                    else f"{round(seconds, -1):.0f} seconds"
+                )
+                self._progress.note(f"This will take about {wait} (an estimate; see --effort).")
+            if not self.calibration.photos:
+                self._progress.note(
+                    "Calibrating on pictures made from the model; photos (--images) do better."
+                )
+
+
+def _currency(budget: Budget) -> Currency:
+    """What the budget counts; and for a rate, a little for being smaller, which is its purpose."""
+    if budget.flops or budget.size:
+        return Currency(flops=bool(budget.flops), params=bool(budget.size))
+    return Currency(flops=0.05, params=0.1, channels=1)

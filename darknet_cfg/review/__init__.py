@@ -1,0 +1,1 @@
+"""Lint rules, the semantic diff, and their renderings."""

@@ -1,0 +1,151 @@
+"""Running the rules over files, and applying their fixes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from darknet_cfg.errors import DcfgError, Place
+from darknet_cfg.formats.cfg import BOM, Document, Line, parse_cfg, read_cfg
+from darknet_cfg.formats.datafile import read_data_file
+from darknet_cfg.formats.files import StrPath, write_files
+from darknet_cfg.graph.network import companion
+from darknet_cfg.review.discovery import Group, discover, looks_darknet
+from darknet_cfg.review.rule import RULES, Diagnostic, Finding, Rule
+from darknet_cfg.review.rules.gates import Review
+from darknet_cfg.review.settings import Configs, Settings, ignored_by_comments
+from darknet_cfg.review.subjects import DataFile, Model
+
+_FIX_ROUNDS = 5  # one fix can uncover another, as a corrected header does its duplicate keys
+
+
+@dataclass(frozen=True)
+class Report:
+    diagnostics: tuple[Diagnostic, ...]
+    files: int
+    fixed: int
+    #: Whether there is an error or, where `strict` applies, a warning.
+    failed: bool
+
+
+def check(
+    *paths: StrPath,
+    select: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    target: str | None = None,
+    strict: bool | None = None,
+    fix: bool = False,
+    only_darknet: bool = False,
+) -> Report:
+    """Lint cfgs, pairs, `.data` files and folders. `fix` rewrites the cfgs that it can mend.
+
+    `only_darknet` treats named files as those in a folder: other programs' cfgs and the config's
+    `exclude` are passed over.
+    """
+    configs = Configs(Settings(select, ignore, target, strict))
+
+    def wanted(path: Path) -> bool:
+        return not configs.for_file(path).excludes(path) and looks_darknet(path)
+
+    named = [x for x in map(Path, paths) if not only_darknet or x.is_dir() or wanted(x)]
+    groups = discover(named, wanted)
+    found: dict[Diagnostic, None] = {}
+    fixed, failed = 0, False
+    for group in groups:
+        settings = configs.for_file(group.cfg or group.data[0])
+        if fix and group.cfg:
+            fixed += _fix(group, settings)
+        diagnostics = list(_check_group(group, settings))
+        failing = ("error", "warning") if settings.strict else ("error",)
+        failed |= any(diagnostic.severity in failing for diagnostic in diagnostics)
+        found.update(dict.fromkeys(diagnostics))
+    files = sum(bool(group.cfg) + len(group.data) for group in groups)
+    return Report(tuple(found), files, fixed, failed)
+
+
+def diagnose(subject: Model | DataFile | Review, settings: Settings) -> list[Diagnostic]:
+    """In order of file and line."""
+    if isinstance(subject, DataFile):
+        path, lines = subject.section.path, list(subject.section.lines[1:])
+    else:
+        path, lines = subject.cfg.path, list(subject.cfg.lines())
+    ignored = ignored_by_comments(lines, path)
+    diagnostics = [
+        _diagnostic(RULES[code], finding, path, lines)
+        for code in settings.codes() - ignored[0]
+        if isinstance(subject, RULES[code].subject)
+        for finding in RULES[code].check(subject)
+    ]
+    kept = (x for x in diagnostics if x.path != path or x.code not in ignored.get(x.line, ()))
+    return sorted(kept, key=lambda x: (x.path != path, x.path, x.line, x.code))
+
+
+def unreadable(error: DcfgError, settings: Settings) -> list[Diagnostic]:
+    rule = RULES["D100"]
+    return [_diagnostic(rule, Finding.of(error), "", [])] if rule.code in settings.codes() else []
+
+
+def _diagnostic(rule: Rule, finding: Finding, path: str, lines: Sequence[Line]) -> Diagnostic:
+    at = finding.at if isinstance(finding.at, Place) else Place(str(finding.at))
+    source = lines[at.line - 1].text.rstrip("\r\n") if at.path == path and at.line else ""
+    severity = finding.severity or rule.severity
+    remedy = finding.help or "correct the file, or its name"
+    position = (at.path, max(1, at.line))
+    return Diagnostic(
+        *position, rule.code, rule.name, severity, finding.message, remedy, source, finding.fix
+    )
+
+
+def _models(group: Group, document: Document, settings: Settings) -> list[Model]:
+    assert group.cfg
+    names, target = group.names or companion(group.cfg, "names"), settings.target or "alexeyab"
+    every_weights: Sequence[Path | None] = group.weights or [companion(group.cfg, "weights")]
+    return [Model(document, weights, names, target) for weights in every_weights]
+
+
+def _check_group(group: Group, settings: Settings) -> Iterator[Diagnostic]:
+    model = None
+    try:
+        models = _models(group, read_cfg(group.cfg), settings) if group.cfg else []
+    except DcfgError as error:
+        yield from unreadable(error, settings)
+    else:
+        for model in models:
+            yield from diagnose(model, settings)
+    for path in group.data:
+        try:
+            data = DataFile(*read_data_file(path), model)
+        except DcfgError as error:
+            yield from unreadable(error, settings)
+        else:
+            yield from diagnose(data, settings)
+
+
+def _fix(group: Group, settings: Settings) -> int:
+    assert group.cfg
+    try:
+        document = read_cfg(group.cfg)
+    except DcfgError:
+        return 0  # reported as D100
+    count = 0
+    for _ in range(_FIX_ROUNDS):
+        diagnostics = diagnose(_models(group, document, settings)[0], settings)
+        fixes = {x.line: x for x in reversed(diagnostics) if x.fix is not None}
+        if not fixes:
+            break
+        document, count = fixed_text(document, fixes.values()), count + len(fixes)
+    if count:
+        write_files({group.cfg.resolve(): [document.to_bytes()]})
+    return count
+
+
+def fixed_text(document: Document, diagnostics: Iterable[Diagnostic]) -> Document:
+    """The cfg with each diagnostic's line replaced by its fix, and every other byte kept."""
+    fixes = {x.line: x for x in diagnostics}
+    texts = (
+        f"{fixes[line.number].fix}{line.ending}" if line.number in fixes else line.text
+        for line in document.lines()
+    )
+    keeps_bom = document.bom and not any(x.name == "byte-order-mark" for x in fixes.values())
+    return parse_cfg(BOM * keeps_bom + "".join(texts), document.path)

@@ -1,0 +1,201 @@
+"""What a change to a cfg does to the network."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from darknet_cfg.formats.cfg import parse_cfg
+from darknet_cfg.graph.layer import Layer
+from darknet_cfg.graph.network import Network
+from darknet_cfg.review.alignment import Pair, alignments, kind_of, settings_of
+from darknet_cfg.review.checking import diagnose
+from darknet_cfg.review.compatibility import Compatibility, compatibility
+from darknet_cfg.review.rule import Diagnostic
+from darknet_cfg.review.rules.gates import Gates, Review
+from darknet_cfg.review.settings import Settings
+from darknet_cfg.review.subjects import Model
+
+
+class Change(NamedTuple):
+    #: `moved`: a route's text is the same, but it now reads another layer.
+    kind: Literal["added", "removed", "changed", "moved"]
+    old: Layer | None
+    new: Layer | None
+    message: str
+
+    def to_json(self) -> dict[str, object]:
+        layer = self.new or self.old
+        assert layer
+        return {
+            "kind": self.kind,
+            "type": kind_of(layer),
+            "old_index": self.old and self.old.index,
+            "new_index": self.new and self.new.index,
+            "line": layer.section.header.number,
+            "message": self.message,
+        }
+
+
+class ArrayChange(NamedTuple):
+    layer: int
+    name: str
+    #: The largest difference; None where the shape changed.
+    difference: float | None
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`old` is None for a new file, and `new` for a deleted one."""
+
+    path: Path
+    old: Model | None
+    new: Model | None
+    pairs: Sequence[Pair] = ()
+    changes: Sequence[Change] = ()
+    #: None unless both sides give a network.
+    weights: Compatibility | None = None
+    #: Those of the new cfg that the old one did not have.
+    diagnostics: Sequence[Diagnostic] = ()
+    #: None unless both sides have weights.
+    arrays: Sequence[ArrayChange] | None = None
+
+    @property
+    def weights_compatible(self) -> bool:
+        return bool(self.weights and self.weights.compatible)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "changes": [change.to_json() for change in self.changes],
+            "weights_compatible": self.weights_compatible,
+            "weights": self.weights and self.weights._asdict(),
+            "old": _side(self.old),
+            "new": _side(self.new),
+            "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
+            "arrays": self.arrays and [change._asdict() for change in self.arrays],
+        }
+
+
+def diff(old: Network, new: Network) -> Difference:
+    """Compare two networks: their graphs and, where both have them, their weights."""
+    # Read anew, since the lines of a rewritten cfg still carry their source's numbers.
+    before, after = (Model(parse_cfg(x.cfg.dumps(), x.cfg.path)) for x in (old, new))
+    return with_arrays(compare_models(before, after, Settings()), old, new)
+
+
+def compare_models(old: Model | None, new: Model | None, settings: Settings) -> Difference:
+    path = Path(model.cfg.path if (model := new or old) else "")
+    diagnostics = _new_diagnostics(old, new, settings) if new else []
+    if not (old and new and old.nodes and new.nodes):
+        return Difference(path, old, new, diagnostics=diagnostics)
+    scripts = alignments(old.layers, new.layers)
+    candidates = [[(old.nodes[0], new.nodes[0]), *pairs] for pairs in scripts]
+    changes, pairs = min(((list(_changes(x)), x) for x in candidates), key=lambda x: len(x[0]))
+    weights = compatibility(old.nodes, new.nodes) if old.builds and new.builds else None
+    return Difference(path, old, new, pairs, changes, weights, diagnostics)
+
+
+def with_arrays(difference: Difference, old: Network, new: Network) -> Difference:
+    if old.arrays is None or new.arrays is None:
+        return difference
+    changed = []
+    for a, b in difference.pairs:
+        if a and b and 0 <= a.index < len(old.arrays) and b.index < len(new.arrays):
+            for name, array in new.arrays[b.index].items():
+                before = old.arrays[a.index].get(name)
+                if before is None or before.shape != array.shape:
+                    changed.append(ArrayChange(b.index, name, None))
+                elif (before != array).any():
+                    changed.append(ArrayChange(b.index, name, float(abs(array - before).max())))
+    return replace(difference, arrays=changed)
+
+
+def gated(difference: Difference, gates: Gates, settings: Settings) -> Difference:
+    """Add the diagnostics for moved routes and failed gates. No setting turns a gate off."""
+    if difference.new is None:
+        return difference
+    select = ["D802", "D803", *({"D801"} & settings.codes())]
+    found = diagnose(Review(difference.new.cfg, difference, gates), Settings(select))
+    return replace(difference, diagnostics=[*difference.diagnostics, *found])
+
+
+def _side(model: Model | None) -> dict[str, object] | None:
+    """Its figures are null if the cfg gives no network."""
+    if model is None:
+        return None
+    return {"path": model.cfg.path} | {
+        k: x if model.builds else None for k, x in model.costs.items()
+    }
+
+
+def _changes(pairs: Sequence[Pair]) -> Iterator[Change]:
+    successor = {old: new for old, new in pairs if old}
+    for old, new in pairs:
+        if old and new:
+            yield from _edits(old, new, successor)
+        elif layer := old or new:
+            described = f"{_name(layer)} {layer.detail}".rstrip() + f", output {layer.shape}"
+            yield Change("removed" if old else "added", old, new, described)
+
+
+def _edits(old: Layer, new: Layer, successor: dict[Layer, Layer | None]) -> Iterator[Change]:
+    before, after = settings_of(old), settings_of(new)
+    edits = [
+        f"{key} {_shown(before.get(key))} -> {_shown(after.get(key))}"
+        for key in {**before, **after}
+        if before.get(key) != after.get(key)
+    ]
+    for key in {**old.links, **new.links}:
+        was, now = old.links.get(key, ()), new.links.get(key, ())
+        meant = [successor[layer] for layer in was]
+        if meant == list(now):
+            continue
+        reads = f"now reads {_listed(now)}; it read " + _listed(was, successor)
+        if old.section.get(key) == new.section.get(key):
+            message = f"{_name(new)}: {key}={new.section.get(key)} is unchanged, but {reads}"
+            yield Change("moved", old, new, message)
+        else:
+            edits.append(f"{key} {reads}")
+    if edits:
+        yield Change("changed", old, new, f"{_name(new)}: {', '.join(edits)}")
+
+
+def _listed(layers: Sequence[Layer], successor: dict[Layer, Layer | None] | None = None) -> str:
+    """Layers by their numbers in the new network."""
+    names = [
+        str(now.index) if (now := successor[x] if successor else x) else f"the removed {x.index}"
+        for x in layers
+    ]
+    return ("what is now " if successor else "") * bool(names) + (
+        f"layer{'s' * (len(names) > 1)} {', '.join(names)}" if names else "nothing"
+    )
+
+
+def _name(layer: Layer) -> str:
+    return f"layer {layer.index} [{kind_of(layer)}]" if layer.index >= 0 else "[net]"
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_shown, value)) or "(unset)"
+    if isinstance(value, bool | float):
+        return f"{value:.10g}"
+    return "(unset)" if value is None else str(value)
+
+
+def _new_diagnostics(old: Model | None, new: Model, settings: Settings) -> list[Diagnostic]:
+    """Lines move, so an old problem is known again by its rule and the text of its line."""
+
+    def identity(diagnostic: Diagnostic) -> tuple[str, ...]:
+        return diagnostic.code, diagnostic.severity, "".join(diagnostic.source.split())
+
+    known = Counter(map(identity, diagnose(old, settings))) if old else Counter()
+    fresh = []
+    for diagnostic in diagnose(new, settings):
+        known[identity(diagnostic)] -= 1
+        if known[identity(diagnostic)] < 0:
+            fresh.append(diagnostic)
+    return fresh

@@ -1,0 +1,95 @@
+"""D5: the weights and names that go with a cfg."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from darknet_cfg.errors import DcfgError, Place
+from darknet_cfg.formats.files import read_text
+from darknet_cfg.formats.names import MAX_BYTES, read_names
+from darknet_cfg.formats.weights import Header
+from darknet_cfg.graph.storage import file_size
+from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.review.rule import Finding, rule
+from darknet_cfg.review.subjects import Model
+
+
+@rule("D501", "error", Model)
+def not_weights(model: Model) -> Iterable[Finding]:
+    """The weights file is a web page, a Git LFS pointer or an archive. Darknet loads it anyway."""
+    return model.reported("not-weights")
+
+
+@rule("D502", "error", Model)
+def weights_size(model: Model) -> Iterable[Finding]:
+    """The weights file is longer or shorter than the cfg needs.
+
+    It holds no names or shapes, so Darknet loads shifted values in silence and detects nothing.
+    """
+    for finding in model.reported("weights-size"):
+        if classes := _classes_that_fit(model):
+            filters = {len(x.mask) * (x.entries - x.classes + classes) for x in model.heads}
+            remedy = (
+                f"the file fits classes={classes}, with filters={min(filters)} before each head"
+            )
+            finding = finding._replace(help=remedy if len(filters) == 1 else remedy.split(",")[0])
+        yield finding
+
+
+@rule("D503", "warning", Model)
+def weights_prefix(model: Model) -> Iterable[Finding]:
+    """The weights stop between two layers. They can start training, but not be run.
+
+    For a file whose name ends in `.conv.N` this is only a note.
+    """
+    for finding in model.reported("weights-prefix"):
+        intended = re.search(r"\.conv\.\d+$", str(model.weights))
+        yield finding._replace(severity="note" if intended else None)
+
+
+@rule("D504", "error", Model)
+def weights_values(model: Model) -> Iterable[Finding]:
+    """The weights hold NaN, infinity or a negative variance. Darknet trains on regardless."""
+    return model.reported("weights-values")
+
+
+@rule("D505", "error", Model)
+def names_count(model: Model) -> Iterable[Finding]:
+    """The names file has one line per class. Darknet counts blank lines as names too."""
+    if model.names:
+        yield from names_findings(model.names, model.heads[-1].classes if model.heads else None)
+
+
+def names_findings(path: Path, classes: int | None) -> Iterable[Finding]:
+    try:
+        names, lines = read_names(path), read_text(path, MAX_BYTES, "names file").splitlines()
+    except DcfgError as error:
+        yield Finding.of(error)
+        return
+    if classes is not None and len(names) != classes:
+        message = f"it has {len(names)} names, but there are {classes} classes"
+        yield Finding(path, message, "list one name per class, in the order of the labels")
+    elif len(lines) != len(names):
+        blank = next(number for number, line in enumerate(lines, 1) if not line.strip())
+        yield Finding(
+            Place(str(path), blank),
+            f"Darknet counts this blank line, and so finds {len(lines)} names, not {len(names)}",
+            "remove the blank lines",
+            severity="error" if blank <= len(names) else "warning",
+        )
+
+
+def _classes_that_fit(model: Model) -> int | None:
+    """Each class adds one filter per anchor to the conv before each head."""
+    convs = [(head, head.source) for head in model.heads if isinstance(head.source, Conv)]
+    if not (model.weights and convs):
+        return None
+    spare, per_class = model.weights.stat().st_size - file_size(model.layers, Header()), 0
+    for head, conv in convs:
+        per_filter = 4 * conv.stored_values // conv.shape.c
+        per_class += per_filter * len(head.mask)
+        spare += per_filter * (conv.shape.c - len(head.mask) * (head.entries - head.classes))
+    classes, rest = divmod(spare + 4, per_class or 1)  # an old header is 4 bytes shorter
+    return classes if classes > 0 and rest in (0, 4) else None

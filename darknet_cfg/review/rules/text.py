@@ -1,0 +1,130 @@
+"""D1: what Darknet reads differently from how it looks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from darknet_cfg.errors import Place, closest
+from darknet_cfg.formats.cfg import Line
+from darknet_cfg.graph.build import KINDS, meant_kind
+from darknet_cfg.review.keys import known_keys
+from darknet_cfg.review.rule import Finding, rule
+from darknet_cfg.review.subjects import Model
+
+
+@rule("D100", "error", Model)
+def unreadable(model: Model) -> Iterable[Finding]:
+    """A file is missing, over its size limit, not UTF-8, or not of the kind that its name says.
+
+    Lines that end in a lone carriage return count too: Darknet takes them for one line.
+    """
+    yield from model.reported("unreadable")
+    if model.cfg.newline == "\r":
+        yield Finding(
+            Place(model.cfg.path, 1),
+            "its lines end in a lone carriage return, so Darknet reads them as one",
+            "save it with LF or CRLF line endings",
+        )
+
+
+@rule("D101", "error", Model)
+def byte_order_mark(model: Model) -> Iterable[Finding]:
+    """Windows editors may put three invisible bytes before `[net]`. They crash Darknet.
+
+    `--fix` removes them.
+    """
+    first = next(model.cfg.lines())
+    for finding in model.reported("byte-order-mark"):
+        yield finding._replace(fix=first.text.rstrip("\r\n"))
+
+
+@rule("D102", "error", Model)
+def unknown_section(model: Model) -> Iterable[Finding]:
+    """Darknet compares a header whole and by case, so `[Yolo]` and `[yolo] # small` are unknown.
+
+    It only warns, then crashes at the next layer. Sections such as `[se]` or `[depthwise]`
+    belong to PyTorch ports. `--fix` corrects letter case and moves a comment to its own line.
+    """
+    sections = {section.place(): section for section in model.cfg.sections}
+    for finding in model.reported("unknown-section"):
+        assert isinstance(finding.at, Place)
+        section = sections[finding.at]
+        name, _, rest = section.header.text.strip()[1:].partition("]")
+        meant, comment = meant_kind(section) or "", rest.strip()
+        if name.strip().lower() == meant.lower() and comment[:1] in ("", "#", ";") and meant:
+            above = comment and comment + model.cfg.newline
+            finding = finding._replace(fix=f"{above}[{meant}]")
+        yield finding
+
+
+@rule("D103", "warning", Model)
+def unknown_key(model: Model) -> Iterable[Finding]:
+    """Darknet ignores a key that the section does not have, and a line without `=` or a value.
+
+    The default then applies. In `[net]` it does not even print a warning. Keys are compared by
+    case, so `Filters=64` gives one filter.
+    """
+    near_misses = model.reported("unknown-key")
+    yield from near_misses
+    named = {finding.at for finding in near_misses}
+    for section in model.cfg.sections:
+        keys = known_keys(section.name) if section.name in KINDS else None
+        for line in section.lines:
+            if keys is None or not line.is_option or line.key in keys:
+                continue
+            at = Place(section.path, line.number)
+            if at not in named and line.number > section.header.number:
+                meant = closest(line.key, keys)
+                yield Finding(
+                    at,
+                    f"Darknet ignores `{line.text.strip()}`: [{section.name}] has no such key",
+                    f"did you mean {meant}?" if meant else "remove it, or comment it out with #",
+                )
+
+
+@rule("D104", "warning", Model)
+def duplicate_key(model: Model) -> Iterable[Finding]:
+    """Where a section sets a key twice, Darknet takes the first value. OpenCV takes the last.
+
+    `--fix` comments out the line that Darknet ignores.
+    """
+    lines: dict[int, Line] = {}
+    for finding in model.reported("duplicate-key"):
+        assert isinstance(finding.at, Place)
+        lines = lines or {line.number: line for line in model.cfg.lines()}
+        yield finding._replace(fix="#" + lines[finding.at.line].text.rstrip("\r\n"))
+
+
+@rule("D105", "warning", Model)
+def comment_after_name(model: Model) -> Iterable[Finding]:
+    """A comment on the same line stays in the value: `activation=leaky #old` is relu.
+
+    There is no fix, because weights that were trained with this cfg were trained with relu.
+    After a number a comment does no harm.
+    """
+    return model.reported("comment-after-name")
+
+
+@rule("D106", "warning", Model)
+def unknown_name(model: Model) -> Iterable[Finding]:
+    """Darknet replaces a name that it does not know: an activation by relu, a policy by constant.
+
+    `silu` is called `swish`. Names are compared by case.
+    """
+    return model.reported("unknown-name")
+
+
+@rule("D107", "warning", Model)
+def misread_number(model: Model) -> Iterable[Finding]:
+    """Darknet deletes all spaces, then takes the number that a value starts with, or 0.
+
+    So `45  61` is 4561, `1,05` is 1, `true` is 0, and for a whole-number key `1e3` is 1. A
+    trailing comma adds a 0 to a list, and so does a comma in a comment after `layers` or `from`.
+    """
+    return model.reported("misread-number")
+
+
+@rule("D108", "error", Model)
+def unfilled_template(model: Model) -> Iterable[Finding]:
+    """A placeholder such as `{CLASSES}` or `$FILTERS` was never replaced, and reads as 0."""
+    return model.reported("unfilled-template")

@@ -1,0 +1,154 @@
+"""What the rules examine. Each is built once, and goes on past faults so that one run finds all."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.cfg import Document, Section
+from darknet_cfg.formats.names import read_names
+from darknet_cfg.formats.values import to_int
+from darknet_cfg.graph.build import guess_layers
+from darknet_cfg.graph.heads import Head
+from darknet_cfg.graph.joins import Shortcut
+from darknet_cfg.graph.layer import Layer
+from darknet_cfg.graph.misreadings import misreadings
+from darknet_cfg.graph.network import totals
+from darknet_cfg.graph.storage import read_arrays
+from darknet_cfg.graph.weighted import Connected, Conv
+from darknet_cfg.review.keys import known_keys
+from darknet_cfg.review.rule import Finding
+
+# Faults that depend on the shapes of a layer's inputs, and mean nothing where those are guesses.
+_FROM_SIZES = {"unequal-sizes", "empty-output", "too-large", "miscomputed-layer"}
+_FROM_CHANNELS = {"head-filters", "uneven-groups", "miscomputed-layer"}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A cfg, with the files that go with it."""
+
+    cfg: Document
+    weights: Path | None = None
+    names: Path | None = None
+    target: str = "alexeyab"
+
+    @cached_property
+    def _built(self) -> tuple[list[Layer], list[DcfgError]]:
+        try:
+            nodes = list(guess_layers(self.cfg))
+        except DcfgError as error:
+            return [], [error]
+        return nodes, list(_own_faults(nodes))
+
+    @property
+    def nodes(self) -> list[Layer]:
+        """`[net]` and the layers; none if the cfg has no usable outline."""
+        return self._built[0]
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return self.nodes[1:]
+
+    @cached_property
+    def heads(self) -> list[Head]:
+        return [layer for layer in self.layers if isinstance(layer, Head)]
+
+    @cached_property
+    def builds(self) -> bool:
+        return bool(self.nodes) and not any(node.faults for node in self.nodes)
+
+    @cached_property
+    def costs(self) -> dict[str, float]:
+        """These mean nothing unless it `builds`."""
+        return totals(self.layers)
+
+    @property
+    def name_count(self) -> int | None:
+        with suppress(DcfgError):
+            return len(read_names(self.names)) if self.names else None
+        return None
+
+    @property
+    def net(self) -> Section:
+        return self.cfg.sections[0]
+
+    def number(self, key: str, default: int = 0) -> int:
+        """A whole-number key of `[net]`."""
+        return to_int(self.net.get(key) or str(default))
+
+    def reported(self, rule: str) -> list[Finding]:
+        """What building the graph and reading the text found for this rule."""
+        return [Finding.of(error) for error in self._errors.get(rule, ())]
+
+    @cached_property
+    def _errors(self) -> dict[str, list[DcfgError]]:
+        errors = defaultdict(list)
+        for error in (*self._built[1], *misreadings(self.cfg, known_keys), *self._weights_errors):
+            errors[error.rule].append(error)
+        return errors
+
+    @cached_property
+    def _weights_errors(self) -> list[DcfgError]:
+        # A wrong head does not leave the other layers' sizes in doubt, as other faults do.
+        sized = all(x.rule == "head-filters" for node in self.nodes for x in node.faults)
+        if self.weights and self.layers and sized:
+            try:
+                read_arrays(self.weights, self.layers, partial=False)
+            except DcfgError as error:
+                return [DcfgError(error.cause, error.remedy, error.at, error.rule or "unreadable")]
+        return []
+
+
+@dataclass(frozen=True, eq=False)
+class DataFile:
+    """A `.data` file, and the model that it was named with, if any."""
+
+    section: Section
+    bom: bool
+    model: Model | None = None
+
+    @cached_property
+    def base(self) -> Path:
+        """Darknet resolves paths from where it is started: taken as the folder that fits best."""
+        here = Path(self.section.path).parent
+        folders = [Path(), here, *(here.joinpath(*[".."] * up) for up in (1, 2, 3))]
+        paths = list(filter(None, map(self.section.get, ("train", "valid", "names"))))
+        return max(folders, key=lambda folder: sum(exists(folder / path) for path in paths))
+
+    def path(self, key: str) -> Path | None:
+        value = self.section.get(key)
+        return self.base / value if value else None
+
+
+def exists(path: Path) -> bool:
+    """False also for text that no path can hold."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def _own_faults(nodes: list[Layer]) -> Iterator[DcfgError]:
+    """Every fault, less those that merely follow from an earlier one."""
+    guessed_size: set[Layer] = set()
+    guessed_channels: set[Layer] = set()
+    for layer in nodes:
+        causes = {fault.rule for fault in layer.faults} - _FROM_SIZES - _FROM_CHANNELS
+        size = bool(causes or guessed_size.intersection(layer.inputs))
+        channels = bool(causes or guessed_channels.intersection(layer.inputs))
+        for fault in (*layer.faults, *(() if layer.faults else layer.obstacles())):
+            if not (
+                (size and fault.rule in _FROM_SIZES) or (channels and fault.rule in _FROM_CHANNELS)
+            ):
+                yield fault
+        failed = any(fault.rule in _FROM_SIZES for fault in layer.faults)
+        if isinstance(layer, Shortcut) and len({x.total_stride for x in layer.inputs}) > 1:
+            failed = False  # it names the wrong layer, which leaves its own size certain
+        if failed or (size and not isinstance(layer, Head)):
+            guessed_size.add(layer)
+        if causes or (channels and not isinstance(layer, Conv | Connected)):
+            guessed_channels.add(layer)

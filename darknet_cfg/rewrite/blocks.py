@@ -1,0 +1,53 @@
+"""Residual blocks that can be taken out whole."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_cfg.graph.heads import Head
+from darknet_cfg.graph.joins import Shortcut
+from darknet_cfg.graph.layer import Layer
+from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.plain import Identity
+from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.rewrite.levels import DEAD, Signal
+
+
+class Block(NamedTuple):
+    """A branch and the shortcut that adds it back. Without them, the branch's input passes on."""
+
+    layers: tuple[Layer, ...]  # the shortcut last
+    #: The conv that gives the branch its output.
+    last: Conv
+    #: Whether that output is always zero.
+    idle: bool
+
+
+def residual_blocks(network: Network, signals: Mapping[Layer, Signal]) -> list[Block]:
+    last_reader = {x: layer for layer in network.layers for x in layer.dependencies}
+    blocks = []
+    for layer in network.layers:
+        if not isinstance(layer, Shortcut) or len(layer.inputs) != 2:
+            continue
+        last, start = layer.inputs
+        branch = network.layers[start.index + 1 : layer.index]
+        while isinstance(last, Identity):
+            last = last.source
+        plain_sum = (
+            not layer.weighted and layer.activation == "linear" and start.shape == layer.shape
+        )
+        self_contained = all(
+            not isinstance(x, Head) and last_reader.get(x, x).index <= layer.index for x in branch
+        )
+        if (
+            plain_sum
+            and self_contained
+            and isinstance(last, Conv)
+            and last.source in branch
+            and not last.depthwise
+        ):
+            blocks.append(Block((*branch, layer), last, bool(np.abs(signals[last]).max() < DEAD)))
+    return blocks

@@ -1,0 +1,23 @@
+"""What a whole `dcfg` command costs, from a cold start."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+# A child inherits its parent's peak memory, so a small go-between starts the command.
+_GO_BETWEEN = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
+if not done.stdout:
+    sys.exit(done.stderr)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)
+print(done.stdout)
+"""
+
+
+def command_cost(words, folder):
+    """Seconds, peak GB, and what it printed."""
+    command = [sys.executable, "-c", _GO_BETWEEN, Path(sys.executable).with_name("dcfg"), *words]
+    figures, _, output = subprocess.check_output(command, cwd=folder, text=True).partition("\n")
+    return *map(float, figures.split()), output
