@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.cfg import MAX_BYTES, decode_cfg, read_cfg
+from darknet_cfg.formats.cfg import MAX_BYTES, Document, decode_cfg, read_cfg
 from darknet_cfg.formats.files import read_bytes
 from darknet_cfg.graph.network import Network, companion, load_companions
 from darknet_cfg.review.checking import unreadable
@@ -107,7 +107,7 @@ def _two_files(
     paths: Sequence[Path], weights: Sequence[Path | None], images: Path | None, configs: Configs
 ) -> tuple[Difference, dict[str, Any]]:
     settings = configs.for_file(paths[1])
-    old, new = (Model(read_cfg(path), target=settings.target or "alexeyab") for path in paths)
+    old, new = (_with_companions(read_cfg(path), path, settings) for path in paths)
     difference = compare_models(old, new, settings)
     asked = bool(images or any(weights))
     files = [
@@ -132,6 +132,11 @@ def _two_files(
     return with_arrays(difference, before, after), remarks
 
 
+def _with_companions(document: Document, path: Path, settings: Settings) -> Model:
+    weights, names = companion(path, "weights"), companion(path, "names")
+    return Model(document, weights, names, settings.target or "alexeyab")
+
+
 def _divergence(difference: Difference, old: Network, new: Network, images: Path) -> dict[str, Any]:
     from darknet_cfg.compress.divergence import first_divergence
     from darknet_cfg.runtime.images import pictures_at, read_image
@@ -140,7 +145,7 @@ def _divergence(difference: Difference, old: Network, new: Network, images: Path
     predecessor = {b.index: a.index for a, b in difference.pairs if a and b and b.index >= 0}
     found = first_divergence(old, new, predecessor, map(read_image, pictures))
     if found is None:
-        message = f"Every shared layer gives the same output on {len(pictures)} pictures."
+        message = "Every shared layer gives the same output on the pictures."
         return {"layer": None, "difference": None, "message": message}
     layer, largest = found
     how = "the shapes differ" if largest is None else f"by up to {largest:.3g}"
@@ -170,7 +175,8 @@ def _versions(
             document = version and decode_cfg(version[1], str(version[0]))
         except DcfgError as error:
             document, errors = None, unreadable(error, settings) if version is new else errors
-        models.append(Model(document, target=settings.target or "alexeyab") if document else None)
+        # Both sides get today's companions, so that only a mismatch that the edit made is new.
+        models.append(_with_companions(document, path, settings) if document else None)
     difference = compare_models(models[0], models[1], settings)
     return replace(difference, path=path, diagnostics=[*errors, *difference.diagnostics])
 

@@ -57,6 +57,8 @@ def command(
     detector, class_names = Detector(network, engine, letterbox=letterbox), network.class_names
     if output and not network.heads:
         raise DcfgError("a classifier finds no boxes to draw", "leave out -o", cfg)
+    if output and output.exists() and not output.is_dir():
+        raise DcfgError("this is a file", "-o takes a folder", output)
     if output:
         targets = [output / name for name in pictures.values()]
         require_writable(targets, force=True, inputs=sources)

@@ -106,8 +106,9 @@ def command(
     extras = {"report": report, "sweep": Path(f"{prefix}-sweep.png") if sweep else None}
     extras_wanted = {} if dry_run else {kind: path for kind, path in extras.items() if path}
     model_files = pruner.network.targets(prefix, force=force) if prunes and not dry_run else {}
-    if report in model_files.values():
-        raise click.UsageError("--report names one of the model's files.")
+    targets = [path.resolve() for path in (*model_files.values(), *extras_wanted.values())]
+    if len(set(targets)) < len(targets):
+        raise click.UsageError("--report names a file that this command writes anyway.")
     require_writable(extras_wanted.values(), force=force, inputs=whole.files.values())
 
     swept = pruner.sweep(SWEEP) if sweep else []
@@ -141,11 +142,12 @@ def command(
     pruned = pruned or pruner.judge(pruner.apply(plan), plan, always=bool(min_agreement or report))
     if min_agreement and not pruned.is_ready(min_agreement):
         raise DcfgError(
-            f"below --min-agreement {min_agreement:g}, so nothing was written. {pruned.fidelity}",
+            f"below --min-agreement {min_agreement:g}, so the model was not written."
+            f" {pruned.fidelity}",
             "prune less, add --images, or raise --effort",
         )
     files = pruned.network.save(prefix, force=force)
-    ready = pruned.is_ready(min_agreement or keep_accuracy or READY_AGREEMENT)
+    ready = pruned.is_ready(min_agreement or READY_AGREEMENT)
     verdict = _verdict(pruned, ready, files)
     latency = _latency(pruner, pruned)
     costs = cost_rows(whole, pruned.network, latency)
@@ -184,23 +186,21 @@ def _latency(pruner: Pruner, pruned: Pruned) -> dict[str, float] | None:
 
 def _findings(pruned: Pruned) -> list[str]:
     fidelity = [str(pruned.fidelity)] if pruned.fidelity else []
-    return fidelity + [drift_text(pruned.drift)] * (pruned.drift.exact or not fidelity)
+    return fidelity + [drift_text(pruned.drift)] * (pruned.plan.is_free or not fidelity)
 
 
 def _verdict(pruned: Pruned, ready: bool, files: Mapping[str, Path]) -> str:
     if not ready:
         return f"Needs fine-tuning: {training_command(pruned.network, files)}"
-    unproven = pruned.fidelity and pruned.fidelity.source == "made" and not pruned.drift.exact
+    unproven = pruned.fidelity and pruned.fidelity.source == "made" and not pruned.plan.is_free
     return "Ready to use" + ", as far as made pictures can tell" * bool(unproven) + "."
 
 
 def _point(pruned: Pruned) -> dict[str, Any]:
-    fidelity = pruned.fidelity
-    agreement = fidelity.agreement if fidelity else 1.0 if pruned.drift.exact else None
     return {
         "after": totals(pruned.network.layers),
-        "agreement": agreement,
-        "fidelity": fidelity and fidelity._asdict(),
+        "agreement": pruned.agreement,
+        "fidelity": pruned.fidelity and pruned.fidelity._asdict(),
     }
 
 
@@ -224,6 +224,8 @@ def _say_plan(pruner: Pruner, plan: Plan, costs: Sequence[Sequence[str]]) -> Non
     for x, conv in zip(pruner.whole.layers, pruner.network.layers, strict=True):
         if isinstance(x, Conv):
             width, reason = plan.width(conv), plan.coupling.reasons.get(conv)
+            if not plan.prunable[plan.coupling.units[conv]].any():
+                reason = reason or "this method cannot rank or repair these channels"
             remark = "its block is removed" if not width else f"kept: {reason}" if reason else ""
             rows.append((x.index, x.filters, width, remark))
             odd |= width < conv.shape.c and width % 8 > 0
@@ -234,6 +236,8 @@ def _say_plan(pruner: Pruner, plan: Plan, costs: Sequence[Sequence[str]]) -> Non
         f" ({plan.rate:.1%}){below}.\n"
     )
     say_costs(costs)
+    if not plan.removed_channels:
+        say("No channel has to go: the model is already within the budget.")
     if odd:
         say("BFLOPs are not time: most hardware is slow at odd widths, so try --round-to 8.")
 
@@ -243,7 +247,7 @@ def _say_sweep(swept: Sequence[Pruned]) -> None:
         (
             f"{x.network.bflops:.3f}",
             megabytes(x.network.weights_bytes),
-            f"{_point(x)['agreement']:.1%}",
+            "unknown" if x.agreement is None else f"{x.agreement:.1%}",
         )
         for x in swept
     ]

@@ -33,7 +33,8 @@ def test_text_shows_place_rule_source_and_remedy(dcfg):
         "m.cfg:30: error D201 head-filters: filters=21, but [yolo] on line 35 needs"
         " 2 masks x (2 classes + 5) = 14\n"
         "   30 | filters=21\n"
-        " help: set filters=14, or correct classes=2 on line 38 (--fix does this)\n"
+        " help: set filters=14, or correct classes=2 on line 38\n"
+        "  fix: `check --fix` writes filters=14\n"
     )
 
 
@@ -197,3 +198,19 @@ def test_reading_a_cfg_imports_no_heavy_library(tmp_path, command):
         "sys.exit(bool({'cv2', 'numpy', 'onnx', 'onnxruntime'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", program, *command.split()], cwd=tmp_path, check=True)
+
+
+def test_fix_heeds_the_class_count_of_a_data_file_and_of_weights(dcfg):
+    mistyped = GOOD.replace("classes=2", "classes=8")
+    Path("a.cfg").write_text(mistyped)
+    Path("a.data").write_text("classes=2\n")
+    seeded(GOOD).save("b")
+    Path("b.cfg").write_text(mistyped.replace("filters=14", "filters=15"))
+    result = dcfg("check . --fix", code=1)
+    assert "fixed" not in result.stderr
+    assert "classes=2, but a.cfg has 8" in result.stdout
+
+
+def test_a_missing_file_or_a_mistyped_comment_does_not_end_the_run(dcfg):
+    Path("m.cfg").write_text("# dcfg: ignore D9999\n" + WARNED)
+    assert codes(dcfg, "missing.cfg m.cfg", 1) == ["D100", "D100", "D106"]

@@ -242,3 +242,29 @@ def test_the_workflows_review_step_runs(repository):
         output = run("env", *variables, "bash", "-ec", step["run"], code=1)
     assert "::error file=nets/edited.cfg" in output
     assert "over --max-growth" in Path("summary.md").read_text()
+
+
+def test_the_cfg_under_review_cannot_turn_a_gate_off(dcfg, pair):
+    Path("new.cfg").write_text("# dcfg: ignore-file\n" + Path("new.cfg").read_text())
+    assert "D803" in dcfg(f"{pair} --require-compatible", code=1).stdout
+
+
+def test_a_line_that_was_wrong_and_is_now_wrong_in_another_way_is_a_new_error(dcfg):
+    for name, classes in (("old", 3), ("new", 5)):
+        Path(f"{name}.cfg").write_text(GOOD.replace("classes=2", f"classes={classes}"))
+    assert "The new cfg gives no network" in dcfg("diff old.cfg new.cfg", code=1).stdout
+
+
+def test_other_anchors_part_the_outputs_at_the_head(dcfg):
+    seeded(GOOD).save("old")
+    seeded(GOOD.replace("14,10", "24,10")).save("new")
+    write_image(Path("a.png"), np.full((9, 9, 3), 99, np.uint8))
+    assert dcfg.json("diff old.cfg new.cfg --images a.png")["divergence"]["layer"] == 3
+
+
+def test_base_checks_a_cfg_against_the_weights_beside_it(dcfg, repository):
+    seeded(GOOD).save("nets/paired")
+    commit()
+    Path("nets/paired.cfg").write_text(GOOD.replace("filters=8", "filters=4"))
+    assert "D502" in dcfg("diff --base HEAD", code=1).stdout
+    assert "no such file" in dcfg.error("diff --base HEAD typo")

@@ -163,3 +163,10 @@ def test_unmatched_classes_are_named_and_position_is_never_used(dcfg):
     result = dcfg.json("eval m.cfg --data d")
     assert [x["name"] for x in result["classes"]] == ["cat"]
     assert (result["only_in_model"], result["only_in_data"]) == (["dog"], ["bird"])
+
+
+def test_numbers_as_names_are_not_taken_for_a_nameless_models_positions(dcfg):
+    put("d/a b.PNG")
+    put("d/x.json", json.dumps(JSON).replace("Cat", "1"))
+    seeded(TWO_HEADS).save("nameless")
+    assert "the model has none" in dcfg.error("eval nameless.cfg --data d")

@@ -106,7 +106,7 @@ def test_a_file_is_replaced_only_by_force_and_an_input_never(files, tmp_path):
 
 def test_a_failed_write_leaves_the_old_files_and_nothing_else(files, tmp_path):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    network = seeded(TWO_HEADS, seed=1)
+    network = replace(seeded(TWO_HEADS, seed=1), names=("a", "b"))
     broken = replace(network, arrays=(*network.arrays[:6], network.arrays[0], {}))
     with pytest.raises(DcfgError, match="has shape"):
         broken.save(tmp_path / "model", force=True)
@@ -123,5 +123,11 @@ def test_an_interrupted_replacement_leaves_no_mismatched_pair(files, tmp_path, m
 
     monkeypatch.setattr(Path, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        seeded(TWO_HEADS, seed=1).save(tmp_path / "model", force=True)
+        replace(seeded(TWO_HEADS, seed=1), names=("a", "b")).save(tmp_path / "model", force=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.names", "model.weights"]
+
+
+def test_a_model_is_not_saved_beside_another_models_companions(files, tmp_path):
+    for network, kind in ((seeded(TWO_HEADS), "names"), (darknet_cfg.loads(TWO_HEADS), "weights")):
+        with pytest.raises(DcfgError, match=f"model.{kind}: this model has no {kind}"):
+            network.save(tmp_path / "model", force=True)

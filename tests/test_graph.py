@@ -15,7 +15,7 @@ def test_every_real_cfg_round_trips_and_agrees_with_darknet(shared, dcfg, tmp_pa
     expected = json.loads((shared / "expected/shapes.json").read_text())
     assert set(expected) == {str(path.relative_to(shared)) for path in shared.rglob("*.cfg")}
     for name, darknet in expected.items():
-        copy = darknet_cfg.load(shared / name).save(tmp_path / "copy", force=True)["cfg"]
+        copy = darknet_cfg.load(shared / name).save(tmp_path / name)["cfg"]
         assert copy.read_bytes() == (shared / name).read_bytes(), name
         if darknet["loads"]:
             info = dcfg.json("info", shared / name)

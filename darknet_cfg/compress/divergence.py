@@ -8,9 +8,11 @@ import numpy as np
 
 from darknet_cfg.compress.drift import drift
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.arrays import Image
+from darknet_cfg.formats.arrays import Array, Image
+from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
+from darknet_cfg.runtime.decoding import decode
 from darknet_cfg.runtime.numpy_engine import NumpyEngine
 from darknet_cfg.runtime.preprocessing import to_input
 
@@ -44,4 +46,18 @@ def first_divergence(
                 first = layer, None
             elif not (moved := drift([before], [output])).exact:
                 first = layer, moved.largest
+            elif isinstance(layer, Head) and (largest := _decoded(old, new, index, layer, output)):
+                first = layer, largest
     return first
+
+
+def _decoded(old: Network, new: Network, index: int, head: Head, raw: Array) -> float:
+    """How far two heads' boxes and scores differ for one raw output; 0 if they do not."""
+    results = []
+    for network, layer in ((old, old.layers[index]), (new, head)):
+        assert isinstance(layer, Head)
+        found = decode(layer, raw[0], network.net.shape, -1)
+        results.append(np.column_stack([found.xyxy, found.confidence]))
+    if results[0].shape != results[1].shape:
+        return 1.0
+    return float(np.abs(results[0] - results[1]).max(initial=0))

@@ -24,7 +24,7 @@ class Effort(NamedTuple):
     distillation_steps: int
 
 
-EFFORTS = {"fast": Effort(24, 96, 0), "normal": Effort(64, 256, 130), "best": Effort(160, 640, 800)}
+EFFORTS = {"fast": Effort(24, 96, 0), "normal": Effort(64, 256, 64), "best": Effort(160, 640, 400)}
 
 _USUAL_BFLOPS = 7.0
 

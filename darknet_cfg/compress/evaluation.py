@@ -70,7 +70,7 @@ def evaluate(
     found = []
     for sample in progress.track(dataset.samples, len(dataset.samples), "Scoring"):
         image = _as_labelled(sample, progress)
-        found.append(detector.detect(image, min(threshold, MIN_CONFIDENCE), nms))
+        found.append(detector.detect(image, MIN_CONFIDENCE, nms))
     return Evaluation(
         tuple(score_classes(truths, found, names, threshold)),
         len(dataset.samples),
@@ -81,7 +81,7 @@ def evaluate(
 
 
 def _matched_names(network: Network, dataset: Dataset) -> dict[str, str]:
-    matches = match_names(dataset.names, network.class_names)
+    matches = match_names(dataset.names, network.names)
     if matches:
         return matches
     ours = f"the model's are {_some(network.names)}" if network.names else "the model has none"

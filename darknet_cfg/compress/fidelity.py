@@ -29,13 +29,16 @@ _MAX_FOUND = 200  # per picture
 
 class Fidelity(NamedTuple):
     #: 1 if nothing was lost: mAP50 against the original's detections, or a ratio of true mAP50s.
-    agreement: float
+    #: None if the original detects nothing on these pictures.
+    agreement: float | None
     source: Literal["photos", "made", "data"]
     pictures: int
     #: True mAP50 before and after, where there are labels.
     map50: tuple[float, float] | None = None
 
     def __str__(self) -> str:
+        if self.agreement is None:
+            return "Agreement unknown: the original detects nothing on the held-back pictures."
         if self.map50:
             before, after = (f"{100 * x:.1f}" for x in self.map50)
             basis = f"mAP50 went from {before} to {after} on {self.pictures} labelled pictures"
@@ -111,11 +114,13 @@ def _detected(network: Network, outputs: Sequence[Array]) -> Detections:
     return detections(network, outputs, MIN_CONFIDENCE, limit=20 * _MAX_FOUND)[:_MAX_FOUND]
 
 
-def _map50(expected: Sequence[Detections], found: Sequence[Detections], classes: int) -> float:
+def _map50(
+    expected: Sequence[Detections], found: Sequence[Detections], classes: int
+) -> float | None:
     """A detection just below the threshold is neither a truth to find nor a false one."""
     scores = np.sort(np.concatenate([x.confidence for x in expected]))
     if not scores.size:
-        return float(not any(x.confidence.max(initial=0) > THRESHOLD for x in found))
+        return None
     # A model that is sure of too little here is held to its best guesses.
     threshold = min(THRESHOLD, scores[-_LEAST_TRUTHS:][0])
     names = list(map(str, range(classes)))

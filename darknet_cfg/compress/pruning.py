@@ -65,10 +65,17 @@ class Pruned(NamedTuple):
     #: None where no picture was needed: the result is exact, or gamma ran without any.
     fidelity: Fidelity | None
 
+    @property
+    def agreement(self) -> float | None:
+        """1 where nothing but dead channels went; None where nothing was measured."""
+        if self.plan.is_free and self.drift.exact:
+            return 1.0
+        return self.fidelity and self.fidelity.agreement
+
     def is_ready(self, agreement: float = READY_AGREEMENT) -> bool:
-        if self.drift.exact or self.fidelity is None:
-            return self.drift.exact or self.drift.relative < READY_DRIFT
-        return self.fidelity.agreement >= agreement
+        if self.agreement is not None:
+            return self.agreement >= agreement
+        return self.fidelity is None and self.drift.relative < READY_DRIFT
 
 
 def prune(
@@ -88,8 +95,9 @@ def prune(
     seed: int = 0,
 ) -> Network:
     """The pruned network, as `dcfg prune` writes it. A `Pruner` also gives the plan and figures."""
-    if all(x is None for x in (rate, flops, size, keep_accuracy)) and not (keep_classes or blocks):
-        raise DcfgError("there is no budget", "give rate, flops, size or keep_accuracy")
+    budgets = sum(x is not None for x in (rate, flops, size, keep_accuracy))
+    if budgets > 1 or not (budgets or keep_classes or blocks):
+        raise DcfgError("give one of rate, flops, size and keep_accuracy")
     options = PruneOptions(method, images, data, keep_classes, effort, round_to, blocks, seed)
     pruner = Pruner(network, options)
     if keep_accuracy is not None:
@@ -130,9 +138,6 @@ class Pruner:
         budget = Budget(self.whole.bflops, rate, flops, size)
         within = partial(budget.allows, self.network)
         plan = self._quick_planner.smallest(within)
-        if not plan.prunable_channels and (rate or not within(plan)):
-            lacks = "no channel with a batch norm" if self.options.method == "gamma" else "nothing"
-            raise DcfgError(f"this network has {lacks} that can be pruned", at=self.whole.cfg.path)
         if self.options.method == "auto" and (
             self.options.blocks or not (plan.is_free and within(plan))
         ):
@@ -151,7 +156,7 @@ class Pruner:
         """`always` measures the agreement even where pictures have to be made only for that."""
         drift, options = compare(self.network, network), self.options
         wanted = bool(options.images or options.data)
-        if not drift.exact:
+        if not (plan.is_free and drift.exact):
             wanted = wanted or always or options.method == "auto"
         return Pruned(network, plan, drift, self.workshop.fidelity(network) if wanted else None)
 
@@ -161,24 +166,24 @@ class Pruner:
             raise DcfgError(f"keep_accuracy cannot be {agreement}", "give a share of 1")
         planner = self._whole_planner(refits=_SEARCH_ROUNDS + 1)
         low, high = planner.steps_below(DEAD), planner.steps + 1
-        best, nearest = None, 0.0
+        trials: list[Pruned] = []
         for _ in range(_SEARCH_ROUNDS):
             if high - low > 1:
                 plan = planner.plan(middle := (low + high) // 2)
-                trial = self.judge(self.apply(plan, thorough=False), plan, always=True)
-                nearest = max(nearest, trial.fidelity.agreement if trial.fidelity else 1)
-                low, high, best = (
-                    (middle, high, trial) if trial.is_ready(agreement) else (low, middle, best)
-                )
-        plan = planner.plan(low)
-        if not plan.removed_channels and not self.options.keep_classes:
-            raise DcfgError(
-                f"no pruned network that was tried agrees {agreement:.1%} with the original",
-                f"the nearest that can be met is --keep-accuracy {int(1000 * nearest) / 1000:g}",
-                self.whole.cfg.path,
-            )
-        final = self.judge(self.apply(plan), plan, always=True)
-        return best if best and not final.is_ready(agreement) else final
+                trials.append(self.judge(self.apply(plan, thorough=False), plan, always=True))
+                low, high = (middle, high) if trials[-1].is_ready(agreement) else (low, middle)
+        trials.append(self.judge(self.apply(plan := planner.plan(low)), plan, always=True))
+        smaller = [x for x in trials if x.network.params < self.whole.params]
+        if passed := [x for x in smaller if x.is_ready(agreement)]:
+            return min(reversed(passed), key=lambda x: x.network.bflops)
+        nearest = int(1000 * max((x.agreement or 0 for x in smaller), default=0)) / 1000
+        raise DcfgError(
+            f"no pruned network that was tried agrees {agreement:.1%} with the original",
+            f"the nearest that can be met is --keep-accuracy {nearest:g}"
+            if nearest
+            else "give pictures in which the model finds its classes, or prune by another budget",
+            self.whole.cfg.path,
+        )
 
     def sweep(self, shares: Sequence[float]) -> list[Pruned]:
         """For these shares of the BFLOPs, without distillation. Those out of reach are left out."""
@@ -212,14 +217,14 @@ class Pruner:
         return self.workshop.planner(self._quick_scores, budget, far_enough, refits)
 
     def _require_within(self, budget: Budget, plan: Plan) -> None:
+        if budget.rate and not plan.prunable_channels:
+            lacks = "no channel with a batch norm" if self.options.method == "gamma" else "nothing"
+            raise DcfgError(f"this network has {lacks} that can be pruned", at=self.whole.cfg.path)
         if nearest := budget.shortfall(self.network, plan):
+            least = self.options.round_to
             raise DcfgError(
-                "that budget cannot be met, since every layer keeps at least "
-                + (
-                    f"{self.options.round_to} channels"
-                    if self.options.round_to > 1
-                    else "one channel"
-                ),
+                f"that budget cannot be met: each layer keeps at least {least}"
+                f" channel{'s' * (least > 1)}, and some cannot be pruned",
                 f"the nearest that can is {nearest}",
                 self.whole.cfg.path,
             )

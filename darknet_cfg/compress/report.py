@@ -58,12 +58,12 @@ def sweep_plot(whole: Network, sweep: Sequence[Pruned]) -> bytes:
     axes = _axes("Weights (MB)", "Agreement with the original (%)")
     networks = [whole, *(x.network for x in sweep)]
     sizes = [network.weights_bytes / 1e6 for network in networks]
-    agreements = [100, *(100 * x.fidelity.agreement if x.fidelity else 100 for x in sweep)]
+    agreements = [100, *(np.nan if x.agreement is None else 100 * x.agreement for x in sweep)]
     axes.plot(sizes, agreements, "o-", color=_KEPT)
     for network, point in zip(networks, zip(sizes, agreements, strict=True), strict=True):
         label = f"{network.bflops:.3g} BFLOPs"
         axes.annotate(label, point, xytext=(0, 7), textcoords="offset points", ha="center", size=8)
-    axes.set_ylim(0, max(agreements) + 10)
+    axes.set_ylim(0, np.nanmax(agreements) + 10)
     axes.margins(x=0.08)
     return _png(axes)
 

@@ -23,12 +23,14 @@ def renormalised(repaired: Network, sliced: Network, views: Views, count: int) -
     step would compute another function than the one that was repaired.
     """
     lowering = Lowering(repaired)
-    layers = [
-        layer
-        for layer in lowering.sums
-        if "gamma" in layer.layout
-        and ("gamma" not in repaired.arrays_of(layer) or isinstance(layer, BatchNorm))
-    ]
+    stale: set[Layer] = set()
+    for layer in lowering.sums:
+        refitted = repaired.arrays_of(layer) is not sliced.arrays_of(layer)
+        if refitted or isinstance(layer, BatchNorm) or stale.intersection(layer.inputs):
+            stale.add(layer)
+    # Shared arrays cannot be true for all their users, so they stay as they are.
+    stale -= {x.owner for x in lowering.sums if isinstance(x, Conv) and x.owner is not x}
+    layers = [x for x in lowering.sums if x in stale and "gamma" in x.layout]
     if not layers:
         return repaired
     values = {}
@@ -47,10 +49,11 @@ def renormalised(repaired: Network, sliced: Network, views: Views, count: int) -
         level, spread = means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)
         # Keep the size of the stored weights, which sets how fast training moves them.
         scale, shift = scale_and_shift(sliced.arrays_of(layer))
-        weights = {}
-        if isinstance(layer, Conv):
-            scale, new = np.where(np.abs(scale) > 1e-4, scale, 1), repaired.arrays_of(layer)
-            shift, weights = new["bias"], {"weights": new["weights"] / scale[:, None, None, None]}
+        new = repaired.arrays_of(layer)
+        weights = {"weights": new["weights"]} if "weights" in new else {}
+        if "gamma" not in new:
+            scale, shift = np.where(np.abs(scale) > 1e-4, scale, 1), new["bias"]
+            weights = {"weights": new["weights"] / scale[:, None, None, None]}
         divisor = np.where(scale == 0, 1, scale)
         variance = spread / divisor**2
         arrays[layer] = {

@@ -52,6 +52,8 @@ class Workshop:
             scored = [sample.image for sample in dataset.samples] if dataset else []
             photos = read_photos(Path(options.images), network, options.seed, progress, scored)
         self._labels = dataset and Labels(network, dataset, progress)
+        if photos:  # made pictures then only fill in for missing classes
+            self._effort = self._effort._replace(made_pictures=self._effort.made_pictures // 2)
         made = self._effort.made_pictures
         self.calibration = Calibration(network, photos, made, options.seed, progress)
         self.surgeon = Surgeon(self.calibration, self._effort)
@@ -83,9 +85,10 @@ class Workshop:
         rounds = self.surgeon.rounds(self._coupling, scores, _currency(budget), self._blocks)
         for ranked in self._progress.track(itertools.chain([scores], rounds), None, "Choosing"):
             planner = self._planner(ranked)
-            if far_enough(planner.plan(planner.steps_below(LAST))):
-                break
-        return planner
+            planner.stop_at(LAST)
+            if far_enough(planner.plan(planner.steps)):
+                return planner
+        return self._planner(ranked)
 
     @cached_property
     def _imitation(self) -> Imitation:

@@ -218,9 +218,7 @@ class Net(Layer, section="net", aliases=["network"]):
         if self.flat_size and not any(sizes.values()):
             return Shape(self.flat_size, 1, 1)
         for key in (key for key, size in sizes.items() if not size):
-            self.fault(
-                "bad-value", f"{key} is missing or reads as 0", f"set {key} to a number", key
-            )
+            self.fault("bad-value", f"{key} is missing or reads as 0", f"set {key} above 0", key)
         return Shape(self.channels or 3, self.height or 416, self.width or 416)
 
 

@@ -144,6 +144,13 @@ class Network:
         kinds = ["weights"] * (self.arrays is not None) + ["names"] * bool(self.names) + ["cfg"]
         targets = {kind: Path(f"{stem}.{kind}") for kind in kinds}
         require_writable(targets.values(), force=force, inputs=self.files.values())
+        for kind in ("weights", "names"):
+            if kind not in targets and (stale := companion(targets["cfg"], kind)):
+                raise DcfgError(
+                    f"this model has no {kind}, so this file would be taken for them",
+                    f"choose another -o, move the file away, or give the model its {kind}",
+                    stale,
+                )
         return targets
 
     def save(self, prefix: StrPath, *, force: bool = False) -> dict[str, Path]:

@@ -61,9 +61,10 @@ class Integer(Option[int]):
     def accepts(self, layer: Layer, value: int) -> bool:
         if self.at_least is None or value >= self.at_least:
             return True
+        text = layer.section.get(self.key)
         layer.fault(
             "bad-value",
-            f"{self.key}={layer.section.get(self.key)} reads as {value}",
+            f"{self.key}={text} " + ("is too low" if text == str(value) else f"reads as {value}"),
             f"set {self.key} to a whole number of at least {self.at_least}",
             self.key,
         )

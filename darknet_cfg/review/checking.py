@@ -10,6 +10,7 @@ from darknet_cfg.errors import DcfgError, Place
 from darknet_cfg.formats.cfg import BOM, Document, Line, parse_cfg, read_cfg
 from darknet_cfg.formats.datafile import read_data_file
 from darknet_cfg.formats.files import StrPath, write_files
+from darknet_cfg.formats.values import to_int
 from darknet_cfg.graph.network import companion
 from darknet_cfg.review.discovery import Group, discover, looks_darknet
 from darknet_cfg.review.rule import RULES, Diagnostic, Finding, Rule
@@ -70,13 +71,16 @@ def diagnose(subject: Model | DataFile | Review, settings: Settings) -> list[Dia
         path, lines = subject.section.path, list(subject.section.lines[1:])
     else:
         path, lines = subject.cfg.path, list(subject.cfg.lines())
-    ignored = ignored_by_comments(lines, path)
+    ignored, mistakes = ignored_by_comments(lines, path)
+    if isinstance(subject, Review):  # the file under review has no say in the gates
+        ignored, mistakes = {number: x & {"D801"} for number, x in ignored.items()}, []
     diagnostics = [
         _diagnostic(RULES[code], finding, path, lines)
         for code in settings.codes() - ignored[0]
         if isinstance(subject, RULES[code].subject)
         for finding in RULES[code].check(subject)
     ]
+    diagnostics += [x for mistake in mistakes for x in unreadable(mistake, settings)]
     kept = (x for x in diagnostics if x.path != path or x.code not in ignored.get(x.line, ()))
     return sorted(kept, key=lambda x: (x.path != path, x.path, x.line, x.code))
 
@@ -101,7 +105,15 @@ def _models(group: Group, document: Document, settings: Settings) -> list[Model]
     assert group.cfg
     names, target = group.names or companion(group.cfg, "names"), settings.target or "alexeyab"
     every_weights: Sequence[Path | None] = group.weights or [companion(group.cfg, "weights")]
-    return [Model(document, weights, names, target) for weights in every_weights]
+    listed = tuple(filter(None, map(_declared_classes, group.data)))
+    return [Model(document, weights, names, target, listed) for weights in every_weights]
+
+
+def _declared_classes(path: Path) -> int:
+    try:
+        return to_int(read_data_file(path)[0].get("classes") or "")
+    except DcfgError:
+        return 0  # reported as D100
 
 
 def _check_group(group: Group, settings: Settings) -> Iterator[Diagnostic]:

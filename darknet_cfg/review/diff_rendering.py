@@ -70,6 +70,9 @@ def _costs(difference: Difference) -> list[tuple[str, str, str, str]]:
 
 def _remarks(difference: Difference) -> list[str]:
     remarks = [difference.weights.verdict] if difference.weights else []
+    for side, model in (("old", difference.old), ("new", difference.new)):
+        if model and not model.builds:
+            remarks.append(f"The {side} cfg gives no network; `dcfg check` says why.")
     if difference.arrays is not None:
         named = [
             f"layer {x.layer} {x.name} "

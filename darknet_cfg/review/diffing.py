@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -158,7 +159,7 @@ def _edits(old: Layer, new: Layer, successor: dict[Layer, Layer | None]) -> Iter
             message = f"{_name(new)}: {key}={new.section.get(key)} is unchanged, but {reads}"
             yield Change("moved", old, new, message)
         else:
-            edits.append(f"{key} {reads}")
+            edits.append(f"{key}={new.section.get(key)} {reads}")
     if edits:
         yield Change("changed", old, new, f"{_name(new)}: {', '.join(edits)}")
 
@@ -187,10 +188,17 @@ def _shown(value: object) -> str:
 
 
 def _new_diagnostics(old: Model | None, new: Model, settings: Settings) -> list[Diagnostic]:
-    """Lines move, so an old problem is known again by its rule and the text of its line."""
+    """Lines move, so an old problem is known again by its rule, its line's text and what it says.
+
+    Line and layer numbers in the message do not count, and neither do the files' names.
+    """
+    files = [str(x) for model in (old, new) if model for x in (model.cfg.path, model.weights) if x]
 
     def identity(diagnostic: Diagnostic) -> tuple[str, ...]:
-        return diagnostic.code, diagnostic.severity, "".join(diagnostic.source.split())
+        message = re.sub(r"(layers?|line) [\d, -]+", "", diagnostic.message)
+        for name in (*files, *(Path(file).name for file in files)):
+            message = message.replace(name, "")
+        return diagnostic.code, diagnostic.severity, "".join(diagnostic.source.split()), message
 
     known = Counter(map(identity, diagnose(old, settings))) if old else Counter()
     fresh = []

@@ -34,9 +34,6 @@ def is_darknet(name: str, content: bytes) -> bool:
 
 def discover(paths: Sequence[Path], wanted: Callable[[Path], bool]) -> list[Group]:
     """A companion goes with the cfg of its name, else with the cfg before it, else the only one."""
-    for path in paths:
-        if not path.exists():
-            raise DcfgError("there is no such file or folder", at=path)
     files = [path for path in paths if not path.is_dir() and path.name != "setup.cfg"]
     groups = {path: Group(path) for path in files if _kind(path) == "cfg"}
     lone: dict[Path, Group] = {}
@@ -66,6 +63,9 @@ def discover(paths: Sequence[Path], wanted: Callable[[Path], bool]) -> list[Grou
             if path.resolve() not in seen and wanted(path):
                 seen.add(path.resolve())
                 lone[path] = Group(path) if _kind(path) == "cfg" else Group(None, data=[path])
+    for path in [path for path, group in lone.items() if group.cfg is None]:
+        if owner := (groups | lone).get(path.with_suffix(".cfg")):
+            owner.data += lone.pop(path).data
     return [*groups.values(), *lone.values()]
 
 

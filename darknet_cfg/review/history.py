@@ -27,6 +27,9 @@ def changed_cfgs(
     remedy = f"check the name {ref}; in CI, fetch the whole history"
     commit = _git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}", remedy=remedy)
     base = _git("merge-base", commit.decode().strip(), "HEAD", remedy=remedy).decode().strip()
+    for path in paths:
+        if not path.exists() and not _git("ls-tree", base, "--", str(path)):
+            raise DcfgError("there is no such file or folder, now or at the base", at=path)
     within = ["--", *map(str, paths or [root])]
     fields = _names("diff", "--name-status", "-z", "--find-renames", "--no-relative", base, *within)
     changes: list[tuple[str | None, str | None]] = []

@@ -54,7 +54,9 @@ def as_text(diagnostics: Sequence[Diagnostic]) -> str:
     for x in diagnostics:
         lines = [f"{x.path}:{x.line}: {x.severity} {x.code} {x.name}: {x.message}"]
         lines += [f"{x.line:>5} | {x.source}"] * bool(x.source)
-        lines.append(f" help: {x.help}" + " (--fix does this)" * (x.fix is not None))
+        lines.append(f" help: {x.help}")
+        if x.fix and x.fix.strip():
+            lines.append(f"  fix: `check --fix` writes {x.fix.strip().splitlines()[-1]}")
         blocks.append("\n".join(map(printable, lines)))
     return "\n\n".join(blocks)
 

@@ -81,12 +81,15 @@ def words(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
-def ignored_by_comments(lines: Iterable[Line], path: str) -> dict[int, set[str]]:
-    """Codes by line number, with those for the whole file at 0.
+def ignored_by_comments(
+    lines: Iterable[Line], path: str
+) -> tuple[dict[int, set[str]], list[DcfgError]]:
+    """Codes by line number, with those for the whole file at 0; and the comments that are wrong.
 
     A comment covers the next line, or the whole section if that line is a header.
     """
     ignored: dict[int, set[str]] = {0: set()}
+    mistakes = []
     waiting: set[str] = set()
     in_section: set[str] = set()
     for line in lines:
@@ -98,9 +101,10 @@ def ignored_by_comments(lines: Iterable[Line], path: str) -> dict[int, set[str]]
             try:
                 codes = _codes(words(match["rules"]) or ["D"])
             except DcfgError as error:
-                raise DcfgError(error.cause, error.remedy, Place(path, line.number)) from error
+                mistakes.append(DcfgError(error.cause, error.remedy, Place(path, line.number)))
+                continue
             (ignored[0] if match["file"] else waiting).update(codes)
-    return ignored
+    return ignored, mistakes
 
 
 def _codes(selectors: Iterable[str]) -> set[str]:

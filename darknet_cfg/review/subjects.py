@@ -38,6 +38,8 @@ class Model:
     weights: Path | None = None
     names: Path | None = None
     target: str = "alexeyab"
+    #: The class counts of the `.data` files that go with it.
+    declared_classes: tuple[int, ...] = ()
 
     @cached_property
     def _built(self) -> tuple[list[Layer], list[DcfgError]]:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_cfg.graph.heads import Head
-from darknet_cfg.graph.joins import Shortcut
+from darknet_cfg.graph.joins import Route, Shortcut
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
 from darknet_cfg.graph.plain import Identity
 from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.rewrite.coupling import mixes
 from darknet_cfg.rewrite.levels import DEAD, Signal
 
 
@@ -46,8 +47,18 @@ def residual_blocks(network: Network, signals: Mapping[Layer, Signal]) -> list[B
             plain_sum
             and self_contained
             and isinstance(last, Conv)
-            and last.source in branch
             and not last.depthwise
+            and _is_fed_within(last, branch)
         ):
             blocks.append(Block((*branch, layer), last, bool(np.abs(signals[last]).max() < DEAD)))
     return blocks
+
+
+def _is_fed_within(conv: Conv, branch: tuple[Layer, ...]) -> bool:
+    """Whether the channels that it reads are the branch's own, and so can all be removed."""
+    source = conv.source
+    while source in branch and source.inputs and not mixes(source):
+        if isinstance(source, Route | Shortcut):
+            return False
+        source = source.source
+    return source in branch and isinstance(source, Conv)

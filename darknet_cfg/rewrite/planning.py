@@ -74,7 +74,7 @@ class Planner:
         self._coupling, self._round_to, self._blocks = coupling, round_to, blocks
         self._step, self._scores = bundle(coupling, np.where(coupling.fixed, np.inf, scores))
         self._steps_of = {layer: self._step[units] for layer, units in coupling.units.items()}
-        self.steps = int(np.isfinite(self._scores).sum())
+        self.steps = self._prunable = int(np.isfinite(self._scores).sum())
 
     def plan(self, steps: int) -> Plan:
         """The plan that takes the first `steps` of the `self.steps` there are."""
@@ -95,14 +95,21 @@ class Planner:
         threshold = float(self._scores[~kept].max(initial=0))
         free = threshold < DEAD and not forced and all(x.idle for x in emptied)
         return Plan(
-            self._coupling, kept[self._step], self._step < self.steps, threshold, dropped, free
+            self._coupling, kept[self._step], self._step < self._prunable, threshold, dropped, free
         )
+
+    def stop_at(self, score: float) -> None:
+        """Offer no steps from this score on. Their units still count as prunable."""
+        self.steps = self.steps_below(score)
 
     def steps_below(self, score: float) -> int:
         return int(np.searchsorted(self._scores, score))
 
     def smallest(self, enough: Callable[[Plan], bool]) -> Plan:
-        """The plan of the fewest steps that is `enough`; if none is, the most that can go."""
+        """An early plan that is `enough`, by bisection; if none is, the most that can go.
+
+        It is the earliest, unless rounding makes a later plan take channels back.
+        """
         return self.plan(bisect_left(range(self.steps), True, key=lambda n: enough(self.plan(n))))
 
     def _shortfalls(self, layers: Sequence[Layer], kept: Mask) -> Iterator[tuple[Layer, int]]:

@@ -2,7 +2,7 @@
 
     python tests/bench/pruning.py [ROW...] [-- MORE OPTIONS FOR dcfg prune]
 
-All rows take about half an hour. With DARKNET set, Darknet scores the first row too.
+All rows take about half an hour. With DARKNET_AVX set, Darknet scores the first row too.
 """
 
 import json
@@ -79,7 +79,7 @@ def accuracy(row, more, folder):
         f"{seconds:.0f} s, {gigabytes:.1f} GB",
     ]
     print("|", " | ".join(cells), "|", flush=True)
-    if row == "1" and (program := darknet_program()):
+    if row == "1" and (program := darknet_program("DARKNET_AVX")):
         before, after = (100 * darknet_map50(program, x, folder) for x in (whole, auto))
         return (
             f"`darknet detector map` on row 1: {before:.2f} -> {after:.2f}, {after / before:.1%}."

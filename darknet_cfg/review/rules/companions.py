@@ -29,7 +29,7 @@ def weights_size(model: Model) -> Iterable[Finding]:
     It holds no names or shapes, so Darknet loads shifted values in silence and detects nothing.
     """
     for finding in model.reported("weights-size"):
-        if classes := _classes_that_fit(model):
+        if classes := classes_that_fit(model):
             filters = {len(x.mask) * (x.entries - x.classes + classes) for x in model.heads}
             remedy = (
                 f"the file fits classes={classes}, with filters={min(filters)} before each head"
@@ -81,7 +81,7 @@ def names_findings(path: Path, classes: int | None) -> Iterable[Finding]:
         )
 
 
-def _classes_that_fit(model: Model) -> int | None:
+def classes_that_fit(model: Model) -> int | None:
     """Each class adds one filter per anchor to the conv before each head."""
     convs = [(head, head.source) for head in model.heads if isinstance(head.source, Conv)]
     if not (model.weights and convs):

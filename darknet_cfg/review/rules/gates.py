@@ -71,7 +71,8 @@ def incompatible_weights(review: Review) -> Iterable[Finding]:
     if review.gates.require_compatible and difference.old and (new := difference.new):
         remedy = "undo the change, or train new weights"
         if difference.weights is None:
-            yield Finding(new.net.place(), "one of the cfgs gives no network", "correct it")
+            message = f"the {'old' if new.builds else 'new'} cfg gives no network"
+            yield Finding(new.net.place(), message, "correct what `dcfg check` reports")
         elif not difference.weights.compatible:
             layer = new.layers[min(difference.weights.layers, len(new.layers) - 1)]
             yield Finding(layer.section.place(), difference.weights.verdict, remedy)

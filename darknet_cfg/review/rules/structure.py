@@ -6,16 +6,15 @@ import math
 from collections.abc import Iterable
 
 from darknet_cfg.formats.values import to_ints
-from darknet_cfg.formats.weights import Header
 from darknet_cfg.graph.heads import Head, Yolo
 from darknet_cfg.graph.joins import Join, Shortcut
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import needed_by
 from darknet_cfg.graph.plain import Activation, Identity
-from darknet_cfg.graph.storage import file_size
 from darknet_cfg.graph.unrun import Contrastive
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.review.rule import Finding, rule
+from darknet_cfg.review.rules.companions import classes_that_fit
 from darknet_cfg.review.subjects import Model
 
 _DEFORMATIONS = ("sway", "rotate", "stretch", "stretch_sway")
@@ -32,7 +31,7 @@ def head_filters(model: Model) -> Iterable[Finding]:
     """The conv before a head needs `masks x (classes + 5)` filters; 9 for `[Gaussian_yolo]`.
 
     Count the head's `mask`, not all `num` anchors. `--fix` sets `filters` if the heads agree on
-    the classes and the weights, if any, do not fit the cfg as it stands.
+    the classes, and so do any weights, names and `.data` file.
     """
     heads: dict[object, Head] = {head.section.place("classes"): head for head in model.heads}
     for finding in model.reported("head-filters"):
@@ -61,10 +60,11 @@ def _classes_are_settled(model: Model) -> bool:
         return False
     if not all(head.section.get("classes") for head in model.heads):
         return False
-    if model.names and model.name_count != model.heads[0].classes:
-        return False
-    size = model.weights.stat().st_size if model.weights and model.weights.is_file() else 0
-    return file_size(model.layers, Header()) - size not in (0, 4)
+    named = [model.name_count] if model.names else []
+    elsewhere = {*named, *model.declared_classes}
+    if model.weights and model.weights.is_file():
+        elsewhere.add(classes_that_fit(model) or model.heads[0].classes)
+    return elsewhere <= {model.heads[0].classes}
 
 
 @rule("D202", "error", Model)

@@ -16,7 +16,8 @@ from darknet_cfg.review.subjects import Model
 def unreadable(model: Model) -> Iterable[Finding]:
     """A file is missing, over its size limit, not UTF-8, or not of the kind that its name says.
 
-    Lines that end in a lone carriage return count too: Darknet takes them for one line.
+    Lines that end in a lone carriage return count too: Darknet takes them for one line. So does a
+    `# dcfg: ignore` comment that names no rule.
     """
     yield from model.reported("unreadable")
     if model.cfg.newline == "\r":

@@ -25,6 +25,8 @@ def batch(model: Model) -> Iterable[Finding]:
         return
     if parts < 1:
         yield Finding(at, f"subdivisions reads as {parts}", "set it to 1 or more", severity="error")
+    elif total < 1:
+        yield Finding(model.net.place("batch"), f"batch reads as {total}", "set batch=64")
     elif total < parts:
         yield Finding(
             at, f"subdivisions={parts} is above batch={total}", f"set batch={parts} or more"
