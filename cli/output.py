@@ -19,7 +19,9 @@ _WITHOUT_CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], " ")
 
 def say(text: str = "", *, err: bool = False) -> None:
     # The stream is named so that a progress bar, which swaps it, can keep the text above itself.
-    click.echo(text.encode("utf-8", "replace").decode(), sys.stderr if err else sys.stdout)
+    stream = sys.stderr if err else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), stream)
 
 
 def note(message: str) -> None:

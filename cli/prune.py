@@ -147,7 +147,8 @@ def command(
             "prune less, add --images, or raise --effort",
         )
     files = pruned.network.save(prefix, force=force)
-    ready = pruned.is_ready(min_agreement or READY_AGREEMENT)
+    asked = min_agreement or keep_accuracy
+    ready = pruned.is_ready(asked or READY_AGREEMENT)
     verdict = _verdict(pruned, ready, files)
     latency = _latency(pruner, pruned)
     costs = cost_rows(whole, pruned.network, latency)
@@ -193,7 +194,8 @@ def _verdict(pruned: Pruned, ready: bool, files: Mapping[str, Path]) -> str:
     if not ready:
         return f"Needs fine-tuning: {training_command(pruned.network, files)}"
     unproven = pruned.fidelity and pruned.fidelity.source == "made" and not pruned.plan.is_free
-    return "Ready to use" + ", as far as made pictures can tell" * bool(unproven) + "."
+    bar = " at the agreement that you asked for" * (not pruned.is_ready())
+    return f"Ready to use{bar}" + ", as far as made pictures can tell" * bool(unproven) + "."
 
 
 def _point(pruned: Pruned) -> dict[str, Any]:

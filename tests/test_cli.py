@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -111,3 +114,9 @@ def test_the_demo_needs_no_files_and_can_run_twice(dcfg):
     assert text.count("the outputs are unchanged") == 2
     assert "class-" in text
     assert Path("dcfg-demo/seeded-demo-scene.detected.jpg").exists()
+
+
+def test_names_in_another_script_survive_an_ascii_terminal(photos):
+    command = [Path(sys.executable).with_name("dcfg"), "infer", "my photos", "-m", "m.cfg"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"pi\xf9" in subprocess.check_output(command, env=environment)
