@@ -28,7 +28,7 @@ from support.networks import (
 
 import darknet_cfg
 from darknet_cfg import DcfgError, PruneOptions, Pruner
-from darknet_cfg.compress import calibration, effort, refit, synthesis, windows
+from darknet_cfg.compress import calibration, effort, refit, selection, synthesis, windows
 from darknet_cfg.compress.drift import drift
 from darknet_cfg.compress.effort import Effort
 from darknet_cfg.data.scenes import overlapping_shapes
@@ -380,3 +380,18 @@ def test_what_cannot_be_done_is_refused(dcfg, photos, text, options, message):
 
 def test_the_report_cannot_take_the_place_of_the_model(dcfg, photos):
     dcfg("prune m.cfg --rate 0.1 --force --report", Path("m-pruned.weights").absolute(), code=2)
+
+
+def test_the_precision_stays_true_over_many_rounds():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((900, 60), np.float32) @ rng.standard_normal((60, 2000), np.float32)
+    covariance = (x @ x.T / 2000)[None]
+    precision = windows.damped_inverse(covariance, 0.005, 0)[0]
+    units, gone = np.arange(100), np.zeros(101, bool)
+    weights, curvature = np.ones((1, 900), np.float32), np.ones((1, 1), np.float32)
+    reader = selection._Reader(9, units, np.array([100]), weights, precision, curvature)
+    for unit in units[:90]:
+        gone[unit] = True
+        reader.costs(gone)
+    wanted = np.linalg.inv(covariance[0, 810:, 810:].astype(float))
+    np.testing.assert_allclose(reader.precision, wanted, atol=0.03 * np.abs(wanted).max())

@@ -15,7 +15,7 @@ from darknet_cfg.graph.heads import Head, Region, Yolo
 from darknet_cfg.graph.layer import Layer
 
 # Beside objectness. A box's size decides whether it still overlaps; its offset in the cell hardly.
-_SIZE_GAIN, _OFFSET_GAIN = 8.0, 0.3
+_SIZE_GAIN, _OFFSET_GAIN = 2.5, 0.5
 # These protect the objects and the classes that the pictures do not show.
 _OBJECT_FLOOR, _CLASS_FLOOR = 0.002, 0.01
 

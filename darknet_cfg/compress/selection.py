@@ -143,8 +143,10 @@ class _Reader:
         rows = self.precision[hit]
         shares = np.linalg.solve(rows[:, hit], rows[:, ~hit])
         self.weights = self.weights[:, ~hit] - self.weights[:, hit] @ shares
-        self.precision = self.precision[~hit].compress(~hit, axis=1)
-        self.precision -= rows[:, ~hit].T @ shares
+        # Not `rows` transposed: taking the matrix for symmetric makes its rounding grow each round.
+        others = self.precision[~hit]
+        self.precision = others.compress(~hit, axis=1)
+        self.precision -= others[:, hit] @ shares
         self.inputs = self.inputs[~lost]
 
     def _priced(self, gone: Mask) -> Array:

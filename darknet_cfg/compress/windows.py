@@ -92,17 +92,23 @@ def damped_inverse(matrix: Array, damping: float, even: float, extra: Array | fl
     rows = np.arange(matrix.shape[1])
     diagonal = np.abs(matrix[:, rows, rows])
     matrix[:, rows, rows] = (1 + damping) * diagonal + even * diagonal.mean() + extra + 1e-20
-    return _inverse(matrix)
+    root = _inverse_root(matrix)
+    return root.swapaxes(1, 2) @ root
 
 
-def _inverse(matrix: Array) -> Array:
-    """By halves, which makes the work float32 products: NumPy's `inv` works in float64."""
+def _inverse_root(matrix: Array) -> Array:
+    """R with R M R' = I, by halves, which makes the work float32 products (NumPy's is float64).
+
+    Inverting M itself by halves would square its condition number, and lose every digit.
+    """
     if matrix.shape[1] <= _SMALL:
-        return np.linalg.inv(matrix)
+        values, vectors = np.linalg.eigh(matrix)
+        values = np.maximum(values, 1e-7 * values[:, -1:] + 1e-20)
+        root: Array = (vectors / np.sqrt(values)[:, None]).swapaxes(1, 2)
+        return root
     half = matrix.shape[1] // 2
-    first, cross = _inverse(matrix[:, :half, :half]), matrix[:, :half, half:]
-    solved = first @ cross
-    second = _inverse(matrix[:, half:, half:] - cross.swapaxes(1, 2) @ solved)
-    corner = -solved @ second
-    first -= corner @ solved.swapaxes(1, 2)
-    return np.block([[first, corner], [corner.swapaxes(1, 2), second]])
+    first = _inverse_root(matrix[:, :half, :half])
+    explained = matrix[:, half:, :half] @ first.swapaxes(1, 2)
+    second = _inverse_root(matrix[:, half:, half:] - explained @ explained.swapaxes(1, 2))
+    corner = -(second @ explained) @ first
+    return np.block([[first, np.zeros_like(corner).swapaxes(1, 2)], [corner, second]])
