@@ -120,7 +120,7 @@ def test_gray_is_the_luma_of_the_colours():
         (conv(3) + section("reorg", stride=2), "does not fit"),
         (head("0,9"), "anchor 9"),
         (head() + head(), "reads the output of a head"),
-        (section("local") + section("detection"), r"\[local\]: dcfg does not run"),
+        (section("local") + conv(4), r"\[local\]: dcfg does not run"),
     ],
 )
 @engines
