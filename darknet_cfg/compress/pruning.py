@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from darknet_cfg.compress.fidelity import Fidelity
     from darknet_cfg.compress.workshop import Workshop
 
-READY_AGREEMENT = 0.98  # at 95%, yolov4-tiny had lost an eighth of its true mAP50
+READY_AGREEMENT = 0.98  # at 94%, yolov4-tiny has lost a seventh of its true mAP50
 READY_DRIFT = (
     0.01  # for the gamma method without pictures; yolov4-tiny loses 8% of its mAP50 at 0.05
 )
