@@ -13,8 +13,8 @@ import numpy as np
 from darknet_cfg.data.scenes import overlapping_shapes
 from darknet_cfg.graph.network import load, loads
 from darknet_cfg.graph.seeding import seeded
+from darknet_cfg.images import write_image
 from darknet_cfg.runtime.detector import Detector
-from darknet_cfg.runtime.images import write_image
 
 from . import infer, info, prune, twoscale
 from .options import PATH, example

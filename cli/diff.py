@@ -11,10 +11,10 @@ from typing import Any
 import click
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.cfg import MAX_BYTES, Document, decode_cfg, read_cfg
+from darknet_cfg.formats.cfg import MAX_BYTES, decode_cfg, read_cfg
 from darknet_cfg.formats.files import read_bytes
-from darknet_cfg.graph.network import Network, companion, load_companions
-from darknet_cfg.review.checking import unreadable
+from darknet_cfg.graph.network import Network, load_companions
+from darknet_cfg.review.checking import model_of, unreadable
 from darknet_cfg.review.diff_rendering import diff_markdown, diff_text
 from darknet_cfg.review.diffing import Difference, compare_models, gated, with_arrays
 from darknet_cfg.review.discovery import is_darknet
@@ -22,7 +22,6 @@ from darknet_cfg.review.rendering import FORMATS
 from darknet_cfg.review.rule import Diagnostic
 from darknet_cfg.review.rules.gates import Gates
 from darknet_cfg.review.settings import Configs, Settings
-from darknet_cfg.review.subjects import Model
 
 from .options import PATH, Number, example
 from .output import note, say, say_json
@@ -107,18 +106,18 @@ def _two_files(
     paths: Sequence[Path], weights: Sequence[Path | None], images: Path | None, configs: Configs
 ) -> tuple[Difference, dict[str, Any]]:
     settings = configs.for_file(paths[1])
-    old, new = (_with_companions(read_cfg(path), path, settings) for path in paths)
+    old, new = (
+        model_of(read_cfg(path), path, settings, given)
+        for path, given in zip(paths, weights, strict=True)
+    )
     difference = compare_models(old, new, settings)
     asked = bool(images or any(weights))
-    files = [
-        given or companion(path, "weights") for path, given in zip(paths, weights, strict=True)
-    ]
-    if not (asked or (all(files) and old.builds and new.builds)):
+    if not (asked or (old.weights and new.weights and old.builds and new.builds)):
         return difference, {}
     try:
         before, after = (
-            load_companions(Network(model.cfg), file, None, partial=True)
-            for model, file in zip((old, new), files, strict=True)
+            load_companions(Network(model.cfg), model.weights, None, partial=True)
+            for model in (old, new)
         )
         for network in (before, after):
             if network.arrays is None:
@@ -132,14 +131,9 @@ def _two_files(
     return with_arrays(difference, before, after), remarks
 
 
-def _with_companions(document: Document, path: Path, settings: Settings) -> Model:
-    weights, names = companion(path, "weights"), companion(path, "names")
-    return Model(document, weights, names, settings.target or "alexeyab")
-
-
 def _divergence(difference: Difference, old: Network, new: Network, images: Path) -> dict[str, Any]:
     from darknet_cfg.compress.divergence import first_divergence
-    from darknet_cfg.runtime.images import pictures_at, read_image
+    from darknet_cfg.images import pictures_at, read_image
 
     pictures = pictures_at(images)[:_MAX_PICTURES]
     predecessor = {b.index: a.index for a, b in difference.pairs if a and b and b.index >= 0}
@@ -176,7 +170,7 @@ def _versions(
         except DcfgError as error:
             document, errors = None, unreadable(error, settings) if version is new else errors
         # Both sides get today's companions, so that only a mismatch that the edit made is new.
-        models.append(_with_companions(document, path, settings) if document else None)
+        models.append(model_of(document, path, settings) if document else None)
     difference = compare_models(models[0], models[1], settings)
     return replace(difference, path=path, diagnostics=[*errors, *difference.diagnostics])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from darknet_cfg.compress.evaluation import evaluate
-from darknet_cfg.data.reading import read_dataset
+from darknet_cfg.data.reading import FORMATS_HELP, read_for_scoring
 
 from .options import PATH, detector_options, example, json_option, load_model, model_arguments
 from .output import Bars, note, say, say_json, say_table
@@ -19,7 +19,7 @@ from .output import Bars, note, say, say_json, say_table
     "--data",
     type=PATH,
     required=True,
-    help="A COCO json, a VOC folder, or a list in its ImageSets/Main.",
+    help=FORMATS_HELP,
 )
 @click.option("--images", type=PATH, help="The pictures' folder, if it is not in a usual place.")
 @detector_options
@@ -42,7 +42,7 @@ def command(
     """
     result = evaluate(
         load_model(cfg, weights, names),
-        read_dataset(data, images),
+        read_for_scoring(data, images),
         threshold=threshold,
         nms=nms,
         engine=engine,
@@ -52,6 +52,11 @@ def command(
     for side, unmatched in (("model", result.only_in_model), ("data", result.only_in_data)):
         if unmatched:
             note(f"Unmatched, so not scored; only in the {side}: {', '.join(unmatched)}")
+    if result.ignored_regions:
+        note(
+            f"{result.ignored_regions:,} ignored regions are honoured: objects and detections"
+            " that lie mostly in them do not count."
+        )
     if as_json:
         say_json(result.to_json())
         return

@@ -10,9 +10,9 @@ import click
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.files import require_writable
+from darknet_cfg.images import ANNOTATED, pictures_at, read_image, write_image
 from darknet_cfg.runtime.detector import Detector
 from darknet_cfg.runtime.drawing import annotated
-from darknet_cfg.runtime.images import ANNOTATED, pictures_at, read_image, write_image
 
 from .options import PATH, detector_options, example, json_option, load_model, names_option
 from .output import Bars, note, say, say_json, say_table

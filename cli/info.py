@@ -8,17 +8,27 @@ from typing import Any
 import click
 
 from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.files import require_writable, write_files
 from darknet_cfg.graph.network import Network
 from darknet_cfg.graph.summary import info
 
-from .options import example, json_option, load_model, model_arguments
+from .options import PATH, example, json_option, load_model, model_arguments
 from .output import megabytes, note, say, say_json, say_table
 
 
-@click.command("info", epilog=example("dcfg info yolov4-tiny.cfg"))
+@click.command("info", epilog=example("dcfg info yolov4-tiny.cfg --svg tiny.svg"))
 @model_arguments
+@click.option("--svg", type=PATH, metavar="FILE.svg", help="Also draw the network.")
+@click.option("--force", is_flag=True, help="Replace that file if it exists.")
 @json_option
-def command(cfg: Path, weights: Path | None, names: Path | None, as_json: bool) -> None:
+def command(
+    cfg: Path,
+    weights: Path | None,
+    names: Path | None,
+    svg: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
     """Show a model's layers, costs and heads and, with weights, how sparse its BN scales are."""
     network = load_model(cfg, weights, names, partial=True)
     summary = info(network)
@@ -27,6 +37,12 @@ def command(cfg: Path, weights: Path | None, names: Path | None, as_json: bool) 
             head.require_runnable()
         except DcfgError as error:
             note(f"warning: {error.at}: {error.cause}")
+    if svg:
+        from darknet_cfg.review import drawing
+
+        require_writable([svg], force=force, inputs=network.files.values())
+        write_files({svg: [drawing.svg(network).encode()]})
+        note(f"The drawing is in {svg}")
     if as_json:
         say_json(summary)
         return

@@ -17,6 +17,11 @@ COMMANDS = {
     "eval": "Score a model on labelled pictures.",
     "twoscale": "Drop a detection head.",
     "prune": "Remove channels.",
+    "lighten": "Swap in a ShuffleNet backbone and a lighter neck.",
+    "edit": "Change the classes, input size, anchors, activations or keys.",
+    "new": "Build a network to train.",
+    "dataset": "Check, convert, split, augment and label datasets.",
+    "train": "Train through Darknet, with or without sparsity.",
     "check": "Lint cfgs, weights and .data files.",
     "diff": "Show what a change to a cfg does to the network.",
 }

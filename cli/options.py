@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.cfg import read_cfg
+from darknet_cfg.formats.names import read_names
+from darknet_cfg.formats.values import REAL
 from darknet_cfg.graph.misreadings import misreadings
 from darknet_cfg.graph.network import Network, load_companions
 
@@ -33,6 +37,18 @@ class Number(click.FloatRange):
         return number
 
 
+def _size(text: str) -> tuple[int, int]:
+    sides = re.split(r"\s*[xX*,\N{MULTIPLICATION SIGN}]\s*", text.strip())
+    if len(sides) > 2 or not all(re.fullmatch("[0-9]{1,6}", side) for side in sides):
+        raise ValueError(f"{text!r} is not a size such as 416 or 608x352.")
+    return int(sides[0]), int(sides[-1])
+
+
+def words(text: str) -> list[str]:
+    """The items of a comma-separated option."""
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for decorator in reversed(decorators):
@@ -54,6 +70,27 @@ model_arguments = together(
     click.argument("cfg", type=PATH),
     click.argument("weights", type=PATH, required=False),
     names_option,
+)
+class_options = together(
+    click.option("--classes", metavar="N|A,B", help="The number of classes, or their names."),
+    click.option("--names", type=PATH, help="Class names, one per line."),
+)
+input_option = click.option(
+    "--input", "input_size", type=_size, metavar="WxH", help="The input's size."
+)
+seed_option = click.option(
+    "--seed", type=click.IntRange(0), default=0, help="The same seed gives the same files."
+)
+effort_option = click.option(
+    "--effort",
+    type=click.Choice(["fast", "normal", "best"]),
+    default="normal",
+    show_default=True,
+    help="Trades time for accuracy.",
+)
+dataset_arguments = together(
+    click.argument("data", type=PATH),
+    click.option("--images", type=PATH, help="The pictures' folder, if not in a usual place."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 output_options = together(
@@ -84,6 +121,23 @@ detector_options = together(
         help="Keep the pictures' aspect ratio.  [default: the cfg's letter_box]",
     ),
 )
+
+
+def wanted_classes(classes: str | None, names: Path | None) -> int | list[str] | None:
+    """What `--classes` and `--names` say together."""
+    listed = None if names is None else list(read_names(names))
+    if classes is None:
+        return listed
+    typed = int(classes) if re.fullmatch(r"\s*[+-]?[0-9]{1,9}\s*", classes) else words(classes)
+    if isinstance(typed, list) and all(REAL.fullmatch(word) for word in typed) and len(typed) < 2:
+        raise click.UsageError(f"--classes takes a whole number or names, not {classes!r}.")
+    if listed is not None and typed not in (len(listed), listed):
+        raise DcfgError(
+            f"its {len(listed)} names are not those of --classes {classes}",
+            "list one name per line, and give their number",
+            names,
+        )
+    return typed if listed is None else listed
 
 
 def load_model(

@@ -17,7 +17,18 @@ from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.rewrite.planning import Plan
 from darknet_cfg.rewrite.slicing import planned_graph
 
-from .options import PATH, Number, example, json_option, load_model, model_arguments, output_options
+from .options import (
+    PATH,
+    Number,
+    effort_option,
+    example,
+    json_option,
+    load_model,
+    model_arguments,
+    output_options,
+    seed_option,
+    words,
+)
 from .output import Bars, megabytes, note, say, say_json, say_table
 from .rewrites import cost_rows, drift_text, rewrite_json, say_costs, say_written, training_command
 
@@ -50,20 +61,12 @@ SWEEP = (0.9, 0.8, 0.7, 0.6, 0.5)
     show_default=True,
     help="By effect on the detections, with repair; or by BN scale alone.",
 )
-@click.option(
-    "--effort",
-    type=click.Choice(["fast", "normal", "best"]),
-    default="normal",
-    show_default=True,
-    help="Trades time for accuracy.",
-)
+@effort_option
 @click.option(
     "--round-to", type=click.IntRange(1), default=1, help="Make widths multiples of this."
 )
 @click.option("--min-agreement", type=SHARE, help="Fail, and write nothing, below this agreement.")
-@click.option(
-    "--seed", type=click.IntRange(0), default=0, help="The same seed gives the same files."
-)
+@seed_option
 @click.option(
     "--report", type=PATH, metavar="FILE.html", help="Write a page with plots and pictures."
 )
@@ -95,7 +98,7 @@ def command(
     labels; without --images, pictures are made from the model.
     """
     budgets = sum(x is not None for x in (rate, flops, size, keep_accuracy))
-    classes = [word.strip() for word in keep_classes.split(",") if word.strip()]
+    classes = words(keep_classes)
     prunes = bool(budgets or classes or options["blocks"])
     if budgets > 1 or not (prunes or sweep):
         raise click.UsageError("Give one of --rate, --flops, --size and --keep-accuracy.")

@@ -64,5 +64,6 @@ def say_written(files: Mapping[str, Path]) -> None:
 
 def training_command(network: Network, files: Mapping[str, Path]) -> str:
     pair = [str(files[kind]) for kind in ("cfg", "weights") if kind in files]
-    mode = "detector" if network.heads else "classifier"
-    return shlex.join(["darknet", mode, "train", "YOUR.data", *pair])
+    if network.heads:
+        return shlex.join(["dcfg", "train", pair[0], "--data", "YOUR_DATA"])
+    return shlex.join(["darknet", "classifier", "train", "YOUR.data", *pair])

@@ -11,8 +11,8 @@ from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.network import Network
 from darknet_cfg.rewrite.heads import choose_head, drop_head
 
-from .options import example, json_option, load_model, model_arguments, output_options
-from .output import say, say_json
+from .options import PATH, example, json_option, load_model, model_arguments, output_options
+from .output import Bars, say, say_json
 from .rewrites import cost_rows, drift_text, rewrite_json, say_costs, say_written, training_command
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 @model_arguments
 @click.option("--drop", type=int, metavar="STRIDE", help="The head's stride.  [default: coarsest]")
 @click.option("--layer", type=int, help="The head's layer, where two have the same stride.")
+@click.option("--data", type=PATH, help="Count the labelled objects that belong to that head.")
 @output_options
 @json_option
 def command(
@@ -34,6 +35,7 @@ def command(
     names: Path | None,
     drop: int | None,
     layer: int | None,
+    data: Path | None,
     output: str | None,
     force: bool,
     as_json: bool,
@@ -44,6 +46,7 @@ def command(
     head = choose_head(before, drop, layer)
     after = drop_head(before, head)
     after.targets(prefix, force=force)
+    counted = _objects(before, head, data) if data else None
     drift = None if before.arrays is None else _checked(before, after, head)
     files = after.save(prefix, force=force)
 
@@ -56,7 +59,8 @@ def command(
         f" {training_command(after, files)}"
     )
     if as_json:
-        dropped = {"index": head.index, "stride": head.stride, "anchors": sizes}
+        dropped: dict[str, object] = {"index": head.index, "stride": head.stride, "anchors": sizes}
+        dropped |= dict(zip(("objects", "of_objects"), counted, strict=True)) if counted else {}
         report = rewrite_json(before, after, drift, files)
         say_json({**report, "dropped": dropped, "ready": False, "verdict": verdict})
         return
@@ -64,10 +68,20 @@ def command(
         f"Dropped the head at layer {head.index}: stride {head.stride},"
         f" grid {head.shape.w}x{head.shape.h}.\n"
     )
+    if counted:
+        own, total = counted
+        say(f"{own:,} of {total:,} objects ({own / max(1, total):.1%}) belong to it by size.\n")
     say_costs(cost_rows(before, after))
     say(drift_text(drift) if drift else "Check: not run, since there are no weights.")
     say_written(files)
     say(verdict)
+
+
+def _objects(network: Network, head: Head, data: Path) -> tuple[int, int]:
+    from darknet_cfg.compress.labelling import objects_of
+    from darknet_cfg.data.settling import settled
+
+    return objects_of(head, network, settled(data, progress=Bars()).usable())
 
 
 def _checked(before: Network, after: Network, dropped: Head) -> Drift:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from darknet_cfg.compress.drift import compare as compare
     from darknet_cfg.compress.evaluation import evaluate as evaluate
+    from darknet_cfg.compress.lightening import lighten as lighten
     from darknet_cfg.compress.pruning import PruneOptions as PruneOptions
     from darknet_cfg.compress.pruning import Pruner as Pruner
     from darknet_cfg.compress.pruning import prune as prune
@@ -23,10 +24,14 @@ if TYPE_CHECKING:
     from darknet_cfg.graph.summary import info as info
     from darknet_cfg.review.checking import check as check
     from darknet_cfg.review.diffing import diff as diff
+    from darknet_cfg.review.drawing import svg as svg
+    from darknet_cfg.rewrite.architectures import new as new
     from darknet_cfg.rewrite.classes import keep_classes as keep_classes
     from darknet_cfg.rewrite.heads import twoscale as twoscale
+    from darknet_cfg.rewrite.retargeting import edit as edit
     from darknet_cfg.runtime.detector import Detector as Detector
     from darknet_cfg.runtime.detector import infer as infer
+    from darknet_cfg.train.training import train as train
 
     eval = evaluate
 
@@ -41,15 +46,20 @@ _HOMES = {
     "check": "review.checking",
     "compare": "compress.drift",
     "diff": "review.diffing",
+    "edit": "rewrite.retargeting",
     "evaluate": "compress.evaluation",
     "infer": "runtime.detector",
     "info": "graph.summary",
     "keep_classes": "rewrite.classes",
+    "lighten": "compress.lightening",
     "load": "graph.network",
     "loads": "graph.network",
     "make_pictures": "compress.synthesis",
+    "new": "rewrite.architectures",
     "prune": "compress.pruning",
     "seeded": "graph.seeding",
+    "svg": "review.drawing",
+    "train": "train.training",
     "twoscale": "rewrite.heads",
 }
 __all__ = list(_HOMES)  # `eval` is left out, so that a star import does not hide Python's own

@@ -1,16 +1,15 @@
 import json
 import shlex
+from functools import partial
 
 import cv2
-import numpy as np
 import pytest
 from click.testing import CliRunner
 from darknet_cfg.cli.main import main
 from hypothesis import HealthCheck, settings
-from support.judges import SHARED, darknet_last_output, darknet_program
+from support.judges import SHARED, assert_darknet_agrees, darknet_program
 
 import darknet_cfg
-from darknet_cfg.graph.activations import logistic
 
 settings.register_profile(
     "seeded",
@@ -45,14 +44,7 @@ def libdarknet(darknet, tmp_path):
     if not darknet.with_name("libdarknet.so").exists():
         pytest.skip("needs libdarknet.so beside DARKNET")
 
-    def assert_agrees(network, inputs, raw):
-        files, head = network.save(tmp_path / "judged"), network.heads[-1]
-        ours = raw.reshape(len(head.mask), head.entries, -1)
-        theirs = darknet_last_output(darknet, files, inputs, ours.shape)
-        np.testing.assert_allclose(ours[:, 2:4], theirs[:, 2:4], atol=1e-4)
-        np.testing.assert_allclose(logistic(ours[:, 4:]), theirs[:, 4:], atol=1e-4)
-
-    return assert_agrees
+    return partial(assert_darknet_agrees, darknet, tmp_path)
 
 
 @pytest.fixture(scope="session")

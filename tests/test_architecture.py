@@ -14,11 +14,12 @@ BELOW = {
     "runtime": ["graph"],
     "data": ["formats"],
     "compress": ["rewrite", "runtime", "data"],
+    "train": ["compress", "review"],
 }
 
 
 def allowed(folder):
-    return {folder, "errors", "progress"}.union(*map(allowed, BELOW[folder]))
+    return {folder, "errors", "images", "plots", "progress"}.union(*map(allowed, BELOW[folder]))
 
 
 @pytest.mark.parametrize("folder", BELOW)

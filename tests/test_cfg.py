@@ -27,7 +27,9 @@ def test_comments_in_another_encoding_come_back_unchanged(tmp_path):
 
 def edit(text, change):
     document = parse_cfg(text)
-    return document.edited([change(document.sections[0]), *document.sections[1:]]).dumps()
+    return document.edited(
+        [[x] for x in (change(document.sections[0]), *document.sections[1:])]
+    ).dumps()
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,9 @@ def test_list_items_keep_their_spacing():
 def test_a_removed_section_takes_its_own_comments_and_leaves_free_standing_ones():
     document = parse_cfg("[net]\n\n### neck\n\n# about a\n[a]\nk=1\n#k=2\n\n# about b\n[b]\n")
     first, _, last = document.sections
-    assert document.edited([first, None, last]).dumps() == "[net]\n\n### neck\n\n# about b\n[b]\n"
+    assert (
+        document.edited([[first], None, [last]]).dumps() == "[net]\n\n### neck\n\n# about b\n[b]\n"
+    )
 
 
 def test_values_are_read_as_darknet_reads_them():

@@ -274,7 +274,7 @@ def test_the_recorded_verdicts_are_darknets(shared, darknet):
 
 
 @settings(max_examples=300)
-@given(st.data(), st.sampled_from(["alexeyab", "hank-ai", "opencv"]))
+@given(st.data(), st.sampled_from(["alexeyab", "hank-ai", "opencv", "pjreddie"]))
 def test_no_damage_makes_a_rule_fail(data, target):
     lines = (GOOD + "random=1\n").split("\n")
     junk = st.sampled_from(["", "0", "-1", "1e999", "9" * 30, ",", "#", "{X}", "\udcff", "1,2,3"])

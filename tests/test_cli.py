@@ -12,7 +12,7 @@ from support.networks import TWO_HEADS, conv, net, section, seeded
 
 import darknet_cfg
 from darknet_cfg.data.scenes import overlapping_shapes
-from darknet_cfg.runtime.images import read_image, write_image
+from darknet_cfg.images import read_image, write_image
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.networks import conv, random_detector, section, seeded, with_arrays
+from support.networks import conv, head, net, random_detector, section, seeded, with_arrays
 from test_check_rules import GOOD
 
 import darknet_cfg
+from darknet_cfg.images import write_image
 from darknet_cfg.rewrite.editing import edited
-from darknet_cfg.runtime.images import write_image
 
 ROOT = Path(__file__).parents[1]
 
@@ -268,3 +268,13 @@ def test_base_checks_a_cfg_against_the_weights_beside_it(dcfg, repository):
     Path("nets/paired.cfg").write_text(GOOD.replace("filters=8", "filters=4"))
     assert "D502" in dcfg("diff --base HEAD", code=1).stdout
     assert "no such file" in dcfg.error("diff --base HEAD typo")
+
+
+def test_named_weights_are_the_ones_that_the_rules_check(dcfg):
+    seeded(net(), conv(8), head()).save("old")
+    wider = seeded(net(), conv(12), head())
+    wider.save("new")
+    wider.save_weights("right.weights")
+    Path("new.weights").write_bytes(Path("old.weights").read_bytes())
+    assert "weights-size" in dcfg("diff old.cfg new.cfg", code=1).stdout
+    assert dcfg.json("diff old.cfg new.cfg --new-weights right.weights")["diagnostics"] == []

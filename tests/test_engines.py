@@ -14,8 +14,8 @@ from darknet_cfg import DcfgError, Detector
 from darknet_cfg.graph.build import KINDS
 from darknet_cfg.graph.layer import Shape
 from darknet_cfg.graph.options import ACTIVATIONS
+from darknet_cfg.images import read_image
 from darknet_cfg.runtime.engines import open_engine
-from darknet_cfg.runtime.images import read_image
 from darknet_cfg.runtime.preprocessing import to_input
 
 engines = pytest.mark.parametrize("engine", ["numpy", "onnx"])
@@ -100,7 +100,7 @@ def test_the_gray_model_agrees_with_darknet_once_relu6_is_relu(shared, libdarkne
     gray = darknet_cfg.load(shared / "models/himax-person-gray.cfg")
     gray = replace(gray, cfg=darknet_cfg.loads(gray.cfg.dumps().replace("relu6", "relu")).cfg)
     inputs = to_input(read_image(shared / "pictures/person.png"), gray.net.shape)[None]
-    libdarknet(gray, inputs, open_engine(gray, engine)(inputs)[-1])
+    libdarknet(gray, inputs, engine)
 
 
 def test_gray_is_the_luma_of_the_colours():

@@ -14,7 +14,7 @@ from darknet_cfg.data.dataset import Truth
 from darknet_cfg.data.metrics import score_classes
 from darknet_cfg.data.reading import read_dataset
 from darknet_cfg.formats.names import match_names
-from darknet_cfg.runtime.images import write_image
+from darknet_cfg.images import write_image
 
 
 @pytest.mark.parametrize(

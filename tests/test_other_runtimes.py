@@ -8,10 +8,10 @@ from support.judges import (
     from_rows,
     opencv_detections,
 )
-from support.networks import noise, random_detector, run, seeded
+from support.networks import random_detector, seeded
 
 import darknet_cfg
-from darknet_cfg.runtime.images import read_image, write_image
+from darknet_cfg.images import read_image, write_image
 
 SEVERAL_HEADS = [
     "yolov4-tiny",
@@ -71,4 +71,4 @@ def test_opencv_agrees(rewritten, shared, opencv4, tmp_path):
 @pytest.mark.parametrize("seed", range(30))
 def test_darknet_agrees_on_pruned_random_graphs(seed, libdarknet):
     network = darknet_cfg.prune(seeded(random_detector(seed), seed=seed), 0.4, method="gamma")
-    libdarknet(network, noise(network), run(network)[-1])
+    libdarknet(network)

@@ -16,7 +16,6 @@ from support.networks import (
     head,
     linear,
     net,
-    noise,
     random_detector,
     route,
     run,
@@ -33,8 +32,8 @@ from darknet_cfg.compress.drift import drift
 from darknet_cfg.compress.effort import Effort
 from darknet_cfg.data.scenes import overlapping_shapes
 from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.images import write_image
 from darknet_cfg.progress import SILENT
-from darknet_cfg.runtime.images import write_image
 from darknet_cfg.runtime.numpy_engine import NumpyEngine, kernel
 from darknet_cfg.runtime.preprocessing import to_input
 
@@ -50,7 +49,7 @@ RESIDUAL = (
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     """Small networks need few pictures. `fast` keeps its real size."""
-    monkeypatch.setitem(effort.EFFORTS, "normal", Effort(16, 32, 6))
+    monkeypatch.setitem(effort.EFFORTS, "normal", Effort(16, 40, 32, 16, 40))
     monkeypatch.setattr(synthesis, "STEPS", 8)
 
 
@@ -347,7 +346,7 @@ def test_min_agreement_is_a_gate(dcfg, shared, mobile):
 
 def test_darknet_agrees_on_a_repaired_model(photos, libdarknet):
     pruned = darknet_cfg.prune(seeded(RESIDUAL), 0.5, blocks=1, images=photos)
-    libdarknet(pruned, noise(pruned), run(pruned)[-1])
+    libdarknet(pruned)
 
 
 def test_a_model_that_detects_nothing_is_not_called_ready(dcfg, photos):

@@ -32,6 +32,12 @@ class Budget:
     def allows(self, network: Network, plan: Plan) -> bool:
         return not self.shortfall(network, plan)
 
+    def share_to_remove(self, network: Network) -> float:
+        """Of whatever the budget counts."""
+        if self.size:
+            return 1 - 1e6 * self.size / network.weights_bytes
+        return self.rate or 1 - (self.flops or 0) * self.whole_bflops / (network.bflops + 1e-12)
+
     def shortfall(self, network: Network, plan: Plan) -> str:
         """Empty if the plan is within the budget; else the nearest budget that it is within."""
         if self.rate and plan.removed_channels < round(self.rate * plan.prunable_channels):

@@ -17,13 +17,15 @@ from darknet_cfg.compress.views import Views
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array, Image
 from darknet_cfg.graph.network import Network
+from darknet_cfg.images import pictures_at, read_image
 from darknet_cfg.progress import Progress
-from darknet_cfg.runtime.images import pictures_at, read_image
 from darknet_cfg.runtime.threads import in_parallel
 
 MIN_PHOTOS = 8
 MAX_PHOTOS = 300  # drawn at random from a larger folder, so memory does not grow with it
 
+_ENOUGH_PHOTOS = 24
+_ONE_OBJECT = 2.0  # the sum of the scores that a clear one gets
 _HELD_SHARE = 0.15
 _PHOTO_ZOOM = 1.5  # photos are kept at up to this many times the input's size
 _CENSUS_VIEWS = 48
@@ -35,18 +37,18 @@ class Calibration:
 
     network: Network
     photos: list[Image]
-    made_count: int
+    #: How many pictures to make where there are no photos. Beside photos, half do.
+    most_made: int
     seed: int
     progress: Progress
 
     @cached_property
     def views(self) -> Views:
-        """What the repair sees. Made pictures join the photos where those lack many classes."""
-        photos = self.photos[self._held(self.photos) :]
-        views = Views(self.network.net.shape, photos, seed=self.seed)
+        """What the repair sees. Made pictures join the photos where those fall short."""
+        views = self._photo_views
         if not self.needs_made_pictures:
             return views
-        return replace(views, made=self._made[0 if photos else self._held(self._made) :])
+        return replace(views, made=self._made[0 if self.photos else self._held(self._made) :])
 
     @property
     def held_back(self) -> list[Image]:
@@ -55,18 +57,30 @@ class Calibration:
 
     @cached_property
     def objective(self) -> Objective:
-        return Objective.balanced(self._mass(self.views))
+        return Objective.balanced(self._mass(self.views) if self.views.made else self._photo_mass)
 
-    @cached_property
+    @property
     def needs_made_pictures(self) -> bool:
-        if not (self.photos and self.network.heads):
-            return not self.photos
-        mass = self._mass(Views(self.network.net.shape, self.photos[self._held(self.photos) :]))
-        return bool(np.mean(mass < 2.0) > 0.25)  # 2 is about one clear object
+        """Beside enough photos that show most classes, they only do harm."""
+        if len(self.photos) < _ENOUGH_PHOTOS:
+            return True
+        return bool(self.network.heads and np.mean(self._photo_mass < _ONE_OBJECT) > 0.25)
+
+    @property
+    def made_count(self) -> int:
+        return self.needs_made_pictures * self.most_made // (2 if self.photos else 1)
 
     @cached_property
     def _made(self) -> list[Image]:
         return make_pictures(self.network, self.made_count, seed=self.seed, progress=self.progress)
+
+    @property
+    def _photo_views(self) -> Views:
+        return Views(self.network.net.shape, self.photos[self._held(self.photos) :], seed=self.seed)
+
+    @cached_property
+    def _photo_mass(self) -> Array:
+        return self._mass(self._photo_views)
 
     def _mass(self, views: Views) -> Array:
         taps = logit_taps(self.network)

@@ -39,20 +39,29 @@ class Drift:
 
 def compare(before: Network, after: Network, outputs: Sequence[int] | None = None) -> Drift:
     """Run both on a drawn picture. `outputs` are the positions in `before.outputs` that remain."""
-    old = _outputs(before)
+    old = trial_run(before)
     return drift(
-        old if outputs is None else [old[position] for position in outputs], _outputs(after)
+        old if outputs is None else [old[position] for position in outputs], trial_run(after)
     )
 
 
 def require_same_classes(before: Network, after: Network, classes: Sequence[int]) -> None:
     """Check by running it that `after` is `before` with only these classes."""
-    pairs = zip(before.heads, _outputs(before), strict=True)
+    pairs = zip(before.heads, trial_run(before), strict=True)
     old = [output[:, kept_entries(head, classes)] for head, output in pairs]
-    drift(old, _outputs(after)).required_exact(before)
+    drift(old, trial_run(after)).required_exact(before)
 
 
-def _outputs(network: Network) -> list[Array]:
+def can_run(network: Network) -> bool:
+    try:
+        network.require_runnable()
+    except DcfgError:
+        return False
+    return True
+
+
+def trial_run(network: Network) -> list[Array]:
+    """The raw outputs for a drawn picture. Raises unless they are finite."""
     c, h, w = network.net.shape
     picture = overlapping_shapes(np.random.default_rng(0), h, w).transpose(2, 0, 1)
     inputs = np.resize(picture, (1, c, h, w)) / np.float32(255)

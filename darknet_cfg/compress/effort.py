@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from darknet_cfg.compress import distillation, synthesis
-from darknet_cfg.compress.sensitivity import CELLS, measurable, window_size
+from darknet_cfg.compress import autoencoder, synthesis
+from darknet_cfg.compress.calibration import Calibration
+from darknet_cfg.compress.sampling import CELLS
 from darknet_cfg.compress.taps import logit_taps
+from darknet_cfg.compress.windows import window_size
+from darknet_cfg.errors import DcfgError
 from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.runtime.threads import in_parallel, usable_cores
 
 
@@ -20,40 +24,67 @@ class Effort(NamedTuple):
     """Counts, never times, so that the same seed gives the same files on a slower day."""
 
     made_pictures: int
+    #: The views that the refit sees, the first of them that the ranking sees, and those probed.
     views: int
-    distillation_steps: int
+    ranking_views: int
+    probes: int
+    remixing_steps: int
 
 
-EFFORTS = {"fast": Effort(24, 96, 0), "normal": Effort(64, 256, 64), "best": Effort(160, 640, 400)}
+EFFORTS = {
+    "fast": Effort(24, 96, 96, 48, 150),
+    "normal": Effort(96, 512, 256, 128, 400),
+    "best": Effort(256, 1280, 640, 384, 800),
+}
 
+_LEAST = Effort(16, 32, 32, 16, 150)
 _USUAL_BFLOPS = 7.0
+_LONG_SECONDS = 20
 
 
 def effort_for(network: Network, name: str) -> Effort:
     """A network many times yolov4-tiny's size gets fewer pictures, to stay within the hour."""
+    if name not in EFFORTS:
+        raise DcfgError("effort is fast, normal or best")
     share = min(1, math.sqrt(_USUAL_BFLOPS / (network.bflops + 1e-9)))
-    made, views, steps = EFFORTS[name]
-    return Effort(max(16, round(share * made)), max(32, round(share * views)), round(share * steps))
+    pairs = zip(EFFORTS[name], _LEAST, strict=True)
+    return Effort(*(max(min(count, least), round(share * count)) for count, least in pairs))
 
 
-def estimate_seconds(
-    network: Network, effort: Effort, *, makes_pictures: bool, refits: int
+def announce(
+    calibration: Calibration, effort: Effort, convs: Sequence[Conv], trials: int = 0
+) -> None:
+    """Say how long a repair will take, if that is long. `trials` are quicker ones before it."""
+    seconds = _estimate(calibration, effort, convs, trials)
+    if seconds > _LONG_SECONDS:
+        wait = (
+            f"{seconds / 60:.0f} minutes" if seconds > 90 else f"{round(seconds, -1):.0f} seconds"
+        )
+        calibration.progress.note(f"This will take about {wait} (an estimate; see --effort).")
+
+
+def _estimate(
+    calibration: Calibration, effort: Effort, convs: Sequence[Conv], trials: int
 ) -> float:
     """From a few timed passes and products; the factors are the work of each stage in those."""
+    network = calibration.network
     taps, image = logit_taps(network), np.full(network.net.shape, 0.5, np.float32)
     square = np.ones((768, 768), np.float32)
     forward, product = (_seconds(job) for job in (lambda: taps(image), lambda: square @ square))
-    convs = measurable(network)
     per_flop = product / (2 * len(square) ** 3)
-    moments = per_flop * CELLS * sum(conv.groups * window_size(conv) ** 2 for conv in convs)
-    sampling = 4e-4 * len(convs) / usable_cores()
+    moments = 1.5 * per_flop * CELLS * sum(conv.groups * window_size(conv) ** 2 for conv in convs)
+    moments += 4e-4 * len(convs) / usable_cores()
+    inverses = 2 * per_flop * sum(conv.groups * window_size(conv) ** 3 for conv in convs)
+    remix = 16 * per_flop * autoencoder.BATCH * sum(x.filters**2 for x in convs if x.groups == 1)
     shrinking = synthesis.shrunk(network).bflops / (network.bflops + 1e-9)
     return (
-        makes_pictures * effort.made_pictures * synthesis.STEPS * shrinking * 2.7 * forward
-        + effort.views * (4 * forward + 1.5 * moments + 2 * sampling)
-        + effort.views * refits * (2 * forward + 1.5 * moments + sampling)
-        + effort.distillation_steps * distillation.BATCH * (3.5 * forward + moments + sampling)
-        + 500 * forward
+        calibration.made_count * synthesis.STEPS * shrinking * 2.7 * forward
+        + effort.probes * 4 * forward
+        + effort.views * 1.5 * forward
+        + effort.ranking_views * moments
+        + (effort.views + trials * effort.ranking_views) * (2 * forward + moments)
+        + (1 + trials) * (effort.remixing_steps * remix + inverses + 300 * forward)
+        + 3 * inverses
     )
 
 

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from darknet_cfg.data.dataset import Dataset, Sample
 from darknet_cfg.data.metrics import ClassScore, score_classes
-from darknet_cfg.data.reading import read_dataset
+from darknet_cfg.data.reading import read_for_scoring
+from darknet_cfg.data.settling import upright
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.arrays import Image
+from darknet_cfg.formats.arrays import Array, Mask
 from darknet_cfg.formats.files import StrPath
 from darknet_cfg.formats.names import match_names
 from darknet_cfg.graph.network import Network
+from darknet_cfg.images import read_image
 from darknet_cfg.progress import SILENT, Progress
 from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD, Detector
-from darknet_cfg.runtime.images import read_image
 
 MIN_CONFIDENCE = 0.005  # as in `darknet detector map`
 
@@ -29,6 +34,7 @@ class Evaluation:
     #: Names that only one side has. They are not scored.
     only_in_model: tuple[str, ...]
     only_in_data: tuple[str, ...]
+    ignored_regions: int = 0
 
     @property
     def map50(self) -> float:
@@ -51,36 +57,52 @@ def evaluate(
     engine: str = "onnx",
     letterbox: bool | None = None,
     progress: Progress = SILENT,
+    watch: Callable[[Sample, Sequence[Array]], None] | None = None,
 ) -> Evaluation:
-    """mAP over the classes that both sides name. `threshold` is for precision and recall only."""
+    """mAP over the classes that both sides name. `threshold` is for precision and recall only.
+
+    `watch` is shown each picture's raw outputs.
+    """
     network.require_heads()
-    dataset = data if isinstance(data, Dataset) else read_dataset(data)
+    dataset = data if isinstance(data, Dataset) else read_for_scoring(data)
     names, model_name = network.class_names, _matched_names(network, dataset)
+    known, dataset = len(dataset.problems), upright(dataset).usable()
+    for problem in dataset.problems[known:]:
+        if problem.kind == "wrong size" and "say 0x0" not in problem.cause:
+            progress.note(problem.cause)
+    counted = [
+        list(compress(x.truths, _outside(x, np.reshape([y.xyxy for y in x.truths], (-1, 4)))))
+        for x in dataset.samples
+    ]
     truths = [
-        [x._replace(name=model_name[x.name]) for x in sample.truths if x.name in model_name]
-        for sample in dataset.samples
+        [x._replace(name=model_name[x.name]) for x in picture if x.name in model_name]
+        for picture in counted
     ]
     if all(truth.crowd or truth.difficult for picture in truths for truth in picture):
         raise DcfgError("it has no object of the model's classes to score", at=dataset.path)
-    for sample in dataset.samples:
-        if not sample.image.is_file():
-            raise DcfgError(f"its picture {sample.image} is missing", at=dataset.path)
 
     detector = Detector(network, engine, letterbox=letterbox)
     found = []
     for sample in progress.track(dataset.samples, len(dataset.samples), "Scoring"):
-        image = _as_labelled(sample, progress)
-        found.append(detector.detect(image, MIN_CONFIDENCE, nms))
+        image = read_image(sample.image)
+        outputs = detector.raw(image)
+        boxes = detector.decoded(outputs, image.shape[:2], MIN_CONFIDENCE, nms)
+        found.append(boxes[_outside(sample, boxes.xyxy)])
+        if watch:
+            watch(sample, outputs)
     return Evaluation(
         tuple(score_classes(truths, found, names, threshold)),
         len(dataset.samples),
         threshold,
         only_in_model=tuple(name for name in names if name not in model_name.values()),
         only_in_data=tuple(name for name in dataset.names if name not in model_name),
+        ignored_regions=sum(len(sample.ignored) for sample in dataset.samples),
     )
 
 
 def _matched_names(network: Network, dataset: Dataset) -> dict[str, str]:
+    if dataset.numbered:  # YOLO's labels count the model's own classes
+        return dict(zip(dataset.names, network.class_names, strict=False))
     matches = match_names(dataset.names, network.names)
     if matches:
         return matches
@@ -96,14 +118,13 @@ def _some(names: tuple[str, ...]) -> str:
     return ", ".join(names[:5]) + ", ..." * (len(names) > 5) or "none"
 
 
-def _as_labelled(sample: Sample, progress: Progress) -> Image:
-    """The picture the way up that its labels were drawn on: some tools ignore EXIF rotation."""
-    image = read_image(sample.image)
-    if all(sample.size) and image.shape[:2] != sample.size:
-        image = read_image(sample.image, upright=image.shape[:2] != sample.size[::-1])
-        if image.shape[:2] != sample.size:
-            progress.note(
-                f"{sample.image} is {image.shape[1]}x{image.shape[0]}, but its labels say"
-                f" {sample.size[1]}x{sample.size[0]}; the boxes are taken as pixels of the file"
-            )
-    return image
+def _outside(sample: Sample, boxes: Array) -> Mask:
+    """Which boxes lie less than half in the ignored regions, as VisDrone's own scoring asks."""
+    if not sample.ignored:
+        return np.ones(len(boxes), bool)
+    covered = np.zeros(sample.size, bool)
+    for left, top, right, bottom in np.maximum(0, np.rint(sample.ignored)).astype(int):
+        covered[top:bottom, left:right] = True
+    corners = np.maximum(0, np.rint(boxes)).astype(int)
+    parts = (covered[top:bottom, left:right] for left, top, right, bottom in corners)
+    return np.array([2 * np.count_nonzero(x) < max(1, x.size) for x in parts], bool)

@@ -41,26 +41,13 @@ class Objective:
         rarity = (mass + 0.3 * mass.mean() + 1e-12) ** -0.7
         return cls((rarity / np.average(rarity, weights=mass + 1e-12)).astype(np.float32))
 
-    def imitation(self, output: Layer, logits: Array) -> Loss:
-        """The loss for straying from `logits`."""
-        gain = self._gain(output, logits)
-        return Loss(gain, gain * np.where(is_probability(output), logistic(logits), logits))
-
     def curvature(self, output: Layer, logits: Array) -> Array:
-        """How steeply that loss rises around each logit."""
+        """How steeply the loss rises around each logit."""
         shares = logistic(logits)
         slope = shares * (1 - shares) + _CLASS_FLOOR
         if isinstance(output, Head):
             slope[output.objectness_entry :: output.entries] += _OBJECT_FLOOR - _CLASS_FLOOR
         return self._gain(output, logits) * np.where(is_probability(output), slope, 1)
-
-    def distance(self, original: Logits, changed: Iterable[Array]) -> float:
-        total = 0.0
-        for (output, t), z in zip(original.items(), changed, strict=True):
-            entropy = logistic(t) * (t - z) + np.logaddexp(0, z) - np.logaddexp(0, t)
-            terms = np.where(is_probability(output), entropy, np.square(t - z) / 2)
-            total += float(np.vdot(self._gain(output, t), terms))
-        return total
 
     def _gain(self, output: Layer, logits: Array) -> Array:
         """A box and its classes count as far as the cell sees an object of one of the classes."""

@@ -164,7 +164,7 @@ class Pruner:
         """The smallest network that still agrees that well with the original, by bisection."""
         if not 0 < agreement <= 1:
             raise DcfgError(f"keep_accuracy cannot be {agreement}", "give a share of 1")
-        planner = self._whole_planner(refits=_SEARCH_ROUNDS + 1)
+        planner = self._whole_planner(trials=_SEARCH_ROUNDS)
         low, high = planner.steps_below(DEAD), planner.steps + 1
         trials: list[Pruned] = []
         for _ in range(_SEARCH_ROUNDS):
@@ -186,7 +186,7 @@ class Pruner:
         )
 
     def sweep(self, shares: Sequence[float]) -> list[Pruned]:
-        """For these shares of the BFLOPs, without distillation. Those out of reach are left out."""
+        """For these shares of the BFLOPs, on fewer views. Those out of reach are left out."""
         planner, results = self._whole_planner(len(shares), min(shares)), []
         for share in shares:
             budget = Budget(self.whole.bflops, flops=share)
@@ -206,15 +206,15 @@ class Pruner:
     def _quick_planner(self) -> Planner:
         return Planner(self._coupling, self._quick_scores, self.options.round_to, self._idle_blocks)
 
-    def _whole_planner(self, refits: int, flops: float | None = None) -> Planner:
+    def _whole_planner(self, trials: int, flops: float | None = None) -> Planner:
         if self.options.method == "gamma":
             return self._quick_planner
-        budget = Budget(self.whole.bflops, flops=flops or 1)
+        budget = Budget(self.whole.bflops, flops=flops or 1e-9)
 
         def far_enough(plan: Plan) -> bool:
             return bool(flops) and budget.allows(self.network, plan)
 
-        return self.workshop.planner(self._quick_scores, budget, far_enough, refits)
+        return self.workshop.planner(self._quick_scores, budget, far_enough, trials)
 
     def _require_within(self, budget: Budget, plan: Plan) -> None:
         if budget.rate and not plan.prunable_channels:

@@ -6,68 +6,70 @@ it also makes up for the errors of the layers before it.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from darknet_cfg.compress.sensitivity import Sample, Sensitivity
+from darknet_cfg.compress.sampling import Sample
 from darknet_cfg.compress.views import Views
-from darknet_cfg.compress.windows import Whitening, as_arrays, as_matrix, moments, windows_at
-from darknet_cfg.formats.arrays import Array, Arrays, Mask
+from darknet_cfg.compress.windows import (
+    Whitening,
+    as_arrays,
+    as_matrix,
+    moments,
+    overfitting,
+    windows_at,
+)
+from darknet_cfg.formats.arrays import Array, Arrays
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network, needed_by
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.progress import Progress
-from darknet_cfg.rewrite.planning import Plan
 from darknet_cfg.runtime.numpy_engine import Kernel, kernel
 from darknet_cfg.runtime.threads import in_parallel
 
-_RIDGE = 0.05  # towards the old weights
+_RIDGE = 0.02  # towards the old weights
 _HELD_BYTES = 1.2e9  # for the outputs of all views at the layer being fitted
-_CHUNK = 16  # views per product
+_CHUNK = 32  # views per product
 
 
 def refit(
-    pruned: Network,
-    plan: Plan,
-    measured: Mapping[Conv, Sensitivity],
+    network: Network,
+    origin: Mapping[Layer, Layer],
+    samples: Mapping[Conv, Sequence[Sample]],
+    targets: Callable[[Conv, Array], Array],
     views: Views,
-    remember: Collection[Layer],
     progress: Progress,
-) -> tuple[Network, dict[Conv, Array]]:
-    """The network, whose refitted convs have their BN folded in; and for those in `remember`,
-    the second moments of what they read.
+) -> Network:
+    """The network with every conv refitted that reads something else than it did.
+
+    `origin` gives the original's layer for each one that has one. `targets` turns the sums of an
+    original conv into those that are wanted of its successor. Refitted convs have their BN folded.
     """
-    original = dict(zip(pruned.layers, plan.remaining, strict=True))
-    layers, count = needed_by(pruned.outputs), len(next(iter(measured.values())).samples)
-    front, inputs = _Front(pruned, layers, views, count), {}
+    layers, count = needed_by(network.outputs), len(next(iter(samples.values())))
+    front = _Front(network, layers, views, count)
     fitted: dict[Layer, Arrays] = {}
     disturbed: set[Layer] = set()
     for layer in progress.track(layers, len(layers), "Refitting"):
-        old = original[layer]
-        before = [(original.get(x, x).index, x.shape) for x in layer.inputs]
-        if before != [(x.index, x.shape) for x in old.inputs] or disturbed.intersection(
-            layer.inputs
-        ):
+        old = origin.get(layer)
+        reads = [(origin.get(x) if x.inputs else x.kind, x.shape) for x in layer.inputs]
+        if not old or reads != [(x if x.inputs else x.kind, x.shape) for x in old.inputs]:
             disturbed.add(layer)
-        if (
-            isinstance(layer, Conv)
-            and isinstance(old, Conv)
-            and layer in disturbed
-            and old in measured
-        ):
-            second, cross = front.moments(layer, measured[old].samples, plan.keeps(old))
-            fitted[layer] = _fitted(layer, pruned.arrays_of(layer), second, cross)
-            if layer in remember:
-                inputs[layer] = second
-        front.add(layer, fitted.get(layer) or pruned.arrays_of(layer))
-    return pruned.with_arrays(fitted), inputs
+        if disturbed.intersection(layer.inputs):
+            disturbed.add(layer)
+        sampled = layer in disturbed and old in samples
+        if sampled and isinstance(layer, Conv) and isinstance(old, Conv):
+            found = front.moments(layer, samples[old], partial(targets, old))
+            fitted[layer] = _fitted(layer, network.arrays_of(layer), *found)
+        front.add(layer, fitted.get(layer) or network.arrays_of(layer))
+    return network.with_arrays(fitted)
 
 
-def _fitted(conv: Conv, arrays: Arrays, second: Array, cross: Array) -> Arrays:
-    matrix = as_matrix(conv, arrays)
+def _fitted(conv: Conv, arrays: Arrays, second: Array, cross: Array, cells: int) -> Arrays:
+    matrix, ridge = as_matrix(conv, arrays), _RIDGE + overfitting(conv, cells)
     error = (cross - matrix @ second) / (second[:, -1:, -1:] + 1e-30)
-    return as_arrays(conv, matrix + Whitening.of(second, _RIDGE, _RIDGE / 10).solve(error))
+    return as_arrays(conv, matrix + Whitening.of(second, ridge, ridge / 10).solve(error))
 
 
 class _Front:
@@ -101,18 +103,22 @@ class _Front:
     def add(self, layer: Layer, arrays: Arrays) -> None:
         self._finished.append((layer, kernel(layer, arrays)))
 
-    def moments(self, conv: Conv, samples: list[Sample], kept: Mask) -> tuple[Array, Array]:
-        """Of the conv's windows with themselves, and of the original's sums with them."""
+    def moments(
+        self, conv: Conv, samples: Sequence[Sample], target: Callable[[Array], Array]
+    ) -> tuple[Array, Array, int]:
+        """Of the windows with themselves and with the wanted sums; and how many there are."""
 
         def part(numbers: range) -> tuple[Array, Array]:
             windows, sums = [], []
             for number in numbers:
-                cells, factors, original = samples[number]
+                cells, factors = samples[number][:2]
                 windows.append(
                     windows_at(conv, self._advanced(number)[conv.source][0], cells, factors)
                 )
-                sums.append((original[kept] * factors).reshape(conv.groups, -1, len(cells)))
-            return moments(windows), moments(sums, windows)
+                wanted = target(samples[number].sums) * factors
+                sums.append(wanted.reshape(conv.groups, -1, len(cells)))
+            joined = [np.concatenate(windows, axis=2)]
+            return moments(joined), moments(sums, joined)
 
         count = self._room[conv]
         chunks = [range(i, min(i + _CHUNK, count)) for i in range(0, count, _CHUNK)]
@@ -121,7 +127,7 @@ class _Front:
         for more_second, more_cross in parts:
             second += more_second
             cross += more_cross
-        return second, cross
+        return second, cross, count * len(samples[0].cells)
 
     def _advanced(self, number: int) -> dict[Layer, Array]:
         live = self._live[number]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import io
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
@@ -12,16 +11,16 @@ import cv2
 import jinja2
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from darknet_cfg.compress.pruning import Pruned, Pruner
 from darknet_cfg.formats.arrays import Image
 from darknet_cfg.graph.network import Network
 from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.plots import BLUE, ORANGE, panels, png
 from darknet_cfg.runtime.detector import Detector
 from darknet_cfg.runtime.drawing import annotated
 
-_KEPT, _REMOVED = "#2b6cb0", "#dd8452"
+_KEPT, _REMOVED = BLUE, ORANGE
 _PICTURES = 4
 _PICTURE_SIDE = 640
 
@@ -65,7 +64,7 @@ def sweep_plot(whole: Network, sweep: Sequence[Pruned]) -> bytes:
         axes.annotate(label, point, xytext=(0, 7), textcoords="offset points", ha="center", size=8)
     axes.set_ylim(0, np.nanmax(agreements) + 10)
     axes.margins(x=0.08)
-    return _png(axes)
+    return png(axes)
 
 
 def _gamma_plot(pruner: Pruner, pruned: Pruned) -> str | None:
@@ -86,7 +85,7 @@ def _gamma_plot(pruner: Pruner, pruned: Pruned) -> str | None:
         threshold, label = float(np.quantile(gammas, 1 - kept.mean())), "gamma's threshold would be"
     axes.axvline(threshold, color="black", linestyle="--", label=f"{label} {threshold:.3g}")
     axes.legend(frameon=False)
-    return _address(_png(axes), "png")
+    return _address(png(axes), "png")
 
 
 def _width_plot(network: Network, pruned: Pruned) -> str:
@@ -97,7 +96,7 @@ def _width_plot(network: Network, pruned: Pruned) -> str:
     every = len(convs) // 25 + 1
     axes.set_xticks(places[::every], [str(conv.index) for conv in convs[::every]])
     axes.legend(frameon=False)
-    return _address(_png(axes), "png")
+    return _address(png(axes), "png")
 
 
 def _drawn(network: Network, pictures: Sequence[Image]) -> list[str]:
@@ -113,16 +112,7 @@ def _drawn(network: Network, pictures: Sequence[Image]) -> list[str]:
 
 
 def _axes(across: str, up: str) -> Axes:
-    axes = Figure((9, 3.2), dpi=120, layout="constrained").add_subplot(xlabel=across, ylabel=up)
-    axes.spines[["top", "right"]].set_visible(False)
-    return axes
-
-
-def _png(axes: Axes) -> bytes:
-    figure, content = axes.get_figure(root=True), io.BytesIO()
-    assert figure
-    figure.savefig(content, format="png", metadata={"Software": None})
-    return content.getvalue()
+    return panels([(across, up)])[0]
 
 
 def _address(content: bytes, kind: str) -> str:

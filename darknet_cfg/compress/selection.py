@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_cfg.compress.sensitivity import Sensitivity
-from darknet_cfg.compress.windows import Whitening, as_matrix
+from darknet_cfg.compress.windows import Whitening, as_matrix, overfitting
 from darknet_cfg.formats.arrays import Array, Indices, Mask
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
@@ -26,9 +25,15 @@ from darknet_cfg.rewrite.planning import bundle
 from darknet_cfg.rewrite.scoring import LAST
 from darknet_cfg.runtime.threads import in_parallel
 
-_DAMPING = 0.03
+_DAMPING = 0.02
 _ROUND_SAVING = 0.012  # of the network, per round
 _ROUND_SHARE = 0.04  # of a layer per round: channels that can replace each other must not both go
+
+
+class Sensitivity(NamedTuple):
+    inputs: Array  # groups x window x window: weighted second moments of what the conv reads
+    outputs: Array  # groups x filters x filters: the loss's curvature at its sums
+    cells: int  # that `inputs` was summed over
 
 
 class Currency(NamedTuple):
@@ -95,6 +100,11 @@ def ranking(
         for units in chosen:
             scores[units], turn = turn, turn + 1
         yield scores
+
+
+def expected_rounds(share: float) -> int:
+    """For a progress bar. A round often stops short of its saving."""
+    return 2 + max(0, round(1.6 * share / _ROUND_SAVING))
 
 
 def block_prices(
@@ -170,7 +180,8 @@ class _Reader:
 def _readers(conv: Conv, network: Network, coupling: Coupling, found: Sensitivity) -> list[_Reader]:
     inputs, outputs = (coupling.units[x].reshape(conv.groups, -1) for x in (conv.source, conv))
     weights = as_matrix(conv, network.arrays_of(conv))[..., :-1]
-    precision = Whitening.of(found.inputs, _DAMPING, _DAMPING / 10).precision
+    damping = _DAMPING + overfitting(conv, found.cells)
+    precision = Whitening.of(found.inputs, damping, damping / 10).precision
     return [
         _Reader(conv.size**2, inputs[i], outputs[i], weights[i], precision[i], found.outputs[i])
         for i in range(conv.groups)

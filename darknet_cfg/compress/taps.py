@@ -24,16 +24,12 @@ class Taps(Generic[Key]):
         self._positions = {key: positions[value] for key, value in values.items()}
         self._session = Session(list(positions), threads=1)
 
-    def __call__(
-        self, image: Array, losses: Sequence[Loss] = (), more: Mapping[str, Array] | None = None
-    ) -> dict[Key, Array]:
+    def __call__(self, image: Array, losses: Sequence[Loss] = ()) -> dict[Key, Array]:
         batched = [Loss(gain[None], offset[None]) for gain, offset in losses]
-        return {key: x[0] for key, x in self.batch(image[None], batched, more).items()}
+        return {key: x[0] for key, x in self.batch(image[None], batched).items()}
 
-    def batch(
-        self, images: Array, losses: Sequence[Loss] = (), more: Mapping[str, Array] | None = None
-    ) -> dict[Key, Array]:
-        feeds = {"image": images, **(more or {})}
+    def batch(self, images: Array, losses: Sequence[Loss] = ()) -> dict[Key, Array]:
+        feeds = {"image": images}
         for number, loss in enumerate(losses):
             feeds[f"gain{number}"], feeds[f"offset{number}"] = loss
         results = self._session(feeds)

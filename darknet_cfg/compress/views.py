@@ -16,12 +16,13 @@ from darknet_cfg.runtime.preprocessing import to_input
 
 class Style(NamedTuple):
     mosaic: float  # the share of views that are made of four pictures
+    crowded: float  # the share of those whose quarters may be split again, for small objects
     least_side: float  # the smallest crop, as a share of the picture's side
     colour: float  # how far exposure, saturation and hue stray
 
 
-PHOTO = Style(0.6, 0.45, 1.0)
-MADE = Style(0.8, 0.7, 2.0)  # made pictures are small, and poor in colours
+PHOTO = Style(0.7, 0.45, 0.45, 1.0)
+MADE = Style(0.8, 0.0, 0.7, 2.0)  # made pictures are small, and poor in colours
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,20 @@ class Views:
                 pictures, style, turn = self.made, MADE, number // 3
         _, height, width = self.shape
         canvas = np.empty((height, width, 3), np.uint8)
-        tiles = [canvas]
-        if rng.random() < style.mosaic and min(height, width) > 8:
-            y, x = (int(side * rng.uniform(0.3, 0.7)) for side in (height, width))
-            tiles = [canvas[:y, :x], canvas[:y, x:], canvas[y:, :x], canvas[y:, x:]]
+        tiles = _split(canvas, style.mosaic, rng)
+        if len(tiles) > 1 and rng.random() < style.crowded:
+            tiles = [part for tile in tiles for part in _split(tile, style.mosaic, rng)]
         for position, tile in enumerate(tiles):
             choice = int(rng.integers(len(pictures))) if position else turn % len(pictures)
             tile[:] = _varied(pictures[choice], tile.shape[0], tile.shape[1], style, rng)
         return to_input(canvas, self.shape)
+
+
+def _split(tile: Image, chance: float, rng: np.random.Generator) -> list[Image]:
+    if rng.random() >= chance or min(tile.shape[:2]) <= 8:
+        return [tile]
+    y, x = (int(side * rng.uniform(0.3, 0.7)) for side in tile.shape[:2])
+    return [tile[:y, :x], tile[:y, x:], tile[y:, :x], tile[y:, x:]]
 
 
 def _varied(
@@ -60,7 +67,9 @@ def _varied(
     share = min(1, rng.uniform(style.least_side, 1.2)) * np.array([stretch, 1 / stretch])
     size = np.clip(share * picture.shape[:2], 1, picture.shape[:2]).astype(int)
     top, left = rng.integers(picture.shape[:2] - size + 1)
-    part = cv2.resize(picture[top : top + size[0], left : left + size[1]], (width, height))
+    crop = picture[top : top + size[0], left : left + size[1]]
+    method = cv2.INTER_AREA if size[0] > 2 * height else cv2.INTER_LINEAR
+    part = cv2.resize(crop, (width, height), interpolation=method)
     if rng.random() < 0.5:
         part = cv2.flip(part, 1)
     saturation, exposure = np.exp(style.colour * rng.uniform(-0.35, 0.35, 2))

@@ -17,6 +17,10 @@ from darknet_cfg.graph.weighted import Conv
 _SMALL = 192  # rows; such a matrix is inverted directly
 
 
+def window_size(conv: Conv) -> int:
+    return conv.source.shape.c // conv.groups * conv.size**2 + 1
+
+
 def sample_cells(worth: Array, count: int, rng: np.random.Generator) -> tuple[Indices, Array]:
     """Priority sampling: `count` cells, and factors that make a sum over them unbiased."""
     if count >= worth.size:
@@ -58,8 +62,8 @@ def as_arrays(conv: Conv, matrix: Array) -> Arrays:
 
 def moments(left: Sequence[Array], right: Sequence[Array] | None = None) -> Array:
     """The sum of the outer products of the cells; of `left` with itself without `right`."""
-    a = np.concatenate(left, axis=2)
-    return a @ (a if right is None else np.concatenate(right, axis=2)).swapaxes(1, 2)
+    a, b = (x[0] if len(x) == 1 else np.concatenate(x, axis=2) for x in (left, right or left[:1]))
+    return a @ (a if right is None else b).swapaxes(1, 2)
 
 
 class Whitening(NamedTuple):
@@ -82,6 +86,11 @@ class Whitening(NamedTuple):
         offset = correlation[..., -1:]
         weights = (correlation[..., :-1] - offset * self.mean.swapaxes(1, 2)) @ self.precision
         return np.concatenate([weights, offset - weights @ self.mean], axis=2)
+
+
+def overfitting(conv: Conv, cells: int) -> float:
+    """The damping that a fit of the conv to so many cells needs, beyond the least."""
+    return window_size(conv) / cells
 
 
 def damped_inverse(matrix: Array, damping: float, even: float, extra: Array | float = 0) -> Array:

@@ -12,12 +12,11 @@ import numpy as np
 
 from darknet_cfg.compress.budget import Budget
 from darknet_cfg.compress.calibration import Calibration, read_photos
-from darknet_cfg.compress.effort import effort_for, estimate_seconds
+from darknet_cfg.compress.effort import announce, effort_for
 from darknet_cfg.compress.fidelity import Fidelity, Imitation, Labels
 from darknet_cfg.compress.repair import Surgeon
-from darknet_cfg.compress.selection import Currency
-from darknet_cfg.compress.sensitivity import measurable
-from darknet_cfg.data.reading import read_dataset
+from darknet_cfg.compress.selection import Currency, expected_rounds
+from darknet_cfg.data.reading import read_for_scoring
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array
 from darknet_cfg.graph.network import Network
@@ -29,8 +28,6 @@ from darknet_cfg.rewrite.scoring import LAST
 
 if TYPE_CHECKING:
     from darknet_cfg.compress.pruning import PruneOptions
-
-_LONG_SECONDS = 20
 
 
 class Workshop:
@@ -46,18 +43,16 @@ class Workshop:
         self._options, self._progress = options, progress
         self._effort, self._announced = effort_for(network, options.effort), False
         # The user's files are read first, so that a mistake in them costs no waiting.
-        dataset = read_dataset(options.data) if options.data else None
+        dataset = read_for_scoring(options.data) if options.data else None
         photos = []
         if options.images:
             scored = [sample.image for sample in dataset.samples] if dataset else []
             photos = read_photos(Path(options.images), network, options.seed, progress, scored)
         self._labels = dataset and Labels(network, dataset, progress)
-        if photos:  # made pictures then only fill in for missing classes
-            self._effort = self._effort._replace(made_pictures=self._effort.made_pictures // 2)
         made = self._effort.made_pictures
         self.calibration = Calibration(network, photos, made, options.seed, progress)
         self.surgeon = Surgeon(self.calibration, self._effort)
-        self._convs = set(measurable(network))
+        self._convs = set(self.surgeon.convs)
         self._blocks = [x for x in blocks if x.last in self._convs]
         if options.blocks > len(self._blocks):
             raise DcfgError(
@@ -74,16 +69,17 @@ class Workshop:
         return planner.plan(planner.steps)
 
     def planner(
-        self, scores: Array, budget: Budget, far_enough: Callable[[Plan], bool], refits: int = 1
+        self, scores: Array, budget: Budget, far_enough: Callable[[Plan], bool], trials: int = 0
     ) -> Planner:
         """Continue `scores` by effect on the detections, until a plan goes `far_enough`."""
-        self._announce(refits)
+        self._announce(trials)
         scores = self._within_reach(scores)
         forced = self.surgeon.cheapest_blocks(self._blocks, self._options.blocks)
         for block in forced:
             scores[block_units(self._coupling, block)] = -1
         rounds = self.surgeon.rounds(self._coupling, scores, _currency(budget), self._blocks)
-        for ranked in self._progress.track(itertools.chain([scores], rounds), None, "Choosing"):
+        expected = expected_rounds(budget.share_to_remove(self._network))
+        for ranked in self._progress.track(itertools.chain([scores], rounds), expected, "Choosing"):
             planner = self._planner(ranked)
             planner.stop_at(LAST)
             if far_enough(planner.plan(planner.steps)):
@@ -106,20 +102,10 @@ class Workshop:
                 scores[units] = np.where(scores[units] < LAST, scores[units], np.inf)
         return scores
 
-    def _announce(self, refits: int) -> None:
-        makes = self.calibration.needs_made_pictures
+    def _announce(self, trials: int) -> None:
         if not self._announced:
             self._announced = True
-            seconds = estimate_seconds(
-                self._network, self._effort, makes_pictures=makes, refits=refits
-            )
-            if seconds > _LONG_SECONDS:
-                wait = (
-                    f"{seconds / 60:.0f} minutes"
-                    if seconds > 90
-                    else f"{round(seconds, -1):.0f} seconds"
-                )
-                self._progress.note(f"This will take about {wait} (an estimate; see --effort).")
+            announce(self.calibration, self._effort, self.surgeon.convs, trials)
             if not self.calibration.photos:
                 self._progress.note(
                     "Calibrating on pictures made from the model; photos (--images) do better."
@@ -130,4 +116,4 @@ def _currency(budget: Budget) -> Currency:
     """What the budget counts; and for a rate, a little for being smaller, which is its purpose."""
     if budget.flops or budget.size:
         return Currency(flops=bool(budget.flops), params=bool(budget.size))
-    return Currency(flops=0.05, params=0.1, channels=1)
+    return Currency(flops=0.02, params=0.04, channels=1)

@@ -1,17 +1,20 @@
-"""Reading a COCO json of boxes."""
+"""A COCO json of boxes."""
 
 from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from darknet_cfg.data.dataset import Dataset, Sample, Truth
+from darknet_cfg.data.dataset import Box, Dataset, Problem, Sample, Truth
 from darknet_cfg.errors import DcfgError, Place
 from darknet_cfg.formats.files import read_text
 
 MAX_BYTES = 1_000_000_000
+
+_MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 
 def read_coco(path: Path, images: Path | None = None) -> Dataset:
@@ -29,36 +32,75 @@ def read_coco(path: Path, images: Path | None = None) -> Dataset:
         entries = {str(entry["id"]): _image(entry) for entry in lists["images"]}
         if len(entries) < len(lists["images"]) or len(names) < len(lists["categories"]):
             raise DcfgError("two images or two categories share an id", "renumber them", path)
-        truths: dict[str, list[Truth]] = {image_id: [] for image_id in entries}
-        for number, entry in enumerate(lists["annotations"], 1):
-            where = f"annotation {number}"
+        annotations = list(lists["annotations"])
+    except _MALFORMED as error:
+        raise _malformed(where, error, path) from error
+    if not entries:
+        raise DcfgError("it lists no images", at=path)
+    truths: dict[str, list[Truth]] = {image_id: [] for image_id in entries}
+    problems = []
+    for number, entry in enumerate(annotations, 1):
+        try:
             image_id, category_id = str(entry["image_id"]), str(entry["category_id"])
             if image_id not in truths or category_id not in names:
                 raise ValueError(f"image {image_id} or category {category_id} is not listed")
             truths[image_id].append(_truth(entry, names[category_id]))
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-        cause = f"has no {error}" if isinstance(error, KeyError) else f"is malformed: {error}"
-        raise DcfgError(
-            f"{where} {cause}", "COCO labels hold images, categories and annotations", path
-        ) from error
-    if not entries:
-        raise DcfgError("it lists no images", at=path)
-    folder = images or _image_folder(path, next(iter(entries.values()))[0])
-    samples = (Sample(folder / file, truths[key], size) for key, (file, size) in entries.items())
-    return Dataset(path, tuple(dict.fromkeys(names.values())), tuple(samples))
+        except _MALFORMED as error:
+            problems.append(Problem.of(_malformed(f"annotation {number}", error, path), "bad row"))
+    folder = images or _image_folder(path, next(iter(entries.values())).image.as_posix())
+    samples = (
+        x._replace(image=folder / x.image, truths=truths[key], label=path)
+        for key, x in entries.items()
+    )
+    return Dataset(path, tuple(dict.fromkeys(names.values())), tuple(samples), tuple(problems))
 
 
-def _image(entry: Any) -> tuple[str, tuple[int, int]]:
+def coco_text(samples: Sequence[Sample], names: Sequence[str]) -> str:
+    """`difficult` and `ignored_regions` are our additions, which other readers pass over."""
+    id_of = {name: number for number, name in enumerate(names, 1)}
+    images, annotations = [], list[dict[str, object]]()
+    for number, sample in enumerate(samples, 1):
+        height, width = sample.size
+        image = {"id": number, "file_name": sample.image.name, "width": width, "height": height}
+        regions = [_corner_and_size(box) for box in sample.ignored]
+        images.append(image | ({"ignored_regions": regions} if regions else {}))
+        for truth in sample.truths:
+            box = _corner_and_size(truth.xyxy)
+            ids = {"id": len(annotations) + 1, "image_id": number, "category_id": id_of[truth.name]}
+            flags = {"iscrowd": int(truth.crowd)} | ({"difficult": 1} if truth.difficult else {})
+            annotations.append({**ids, "bbox": box, "area": round(box[2] * box[3], 2), **flags})
+    categories = [{"id": number, "name": name} for name, number in id_of.items()]
+    return json.dumps({"images": images, "categories": categories, "annotations": annotations})
+
+
+def _malformed(where: str, error: Exception, path: Path) -> DcfgError:
+    cause = f"has no {error}" if isinstance(error, KeyError) else f"is malformed: {error}"
+    return DcfgError(
+        f"{where} {cause}", "COCO labels hold images, categories and annotations", path
+    )
+
+
+def _image(entry: Any) -> Sample:
     size = int(entry.get("height") or 0), int(entry.get("width") or 0)
-    return PureWindowsPath(entry["file_name"]).as_posix(), size
+    ignored = [_box(region) for region in entry.get("ignored_regions", ())]
+    return Sample(Path(PureWindowsPath(entry["file_name"]).as_posix()), (), size, ignored=ignored)
 
 
 def _truth(entry: Any, name: str) -> Truth:
-    left, top, width, height = map(float, entry["bbox"])
+    crowd, difficult = (bool(int(entry.get(key) or 0)) for key in ("iscrowd", "difficult"))
+    return Truth(name, _box(entry["bbox"]), crowd, difficult)
+
+
+def _box(numbers: Any) -> Box:
+    left, top, width, height = map(float, numbers)
     if not math.isfinite(left + top + width + height) or min(width, height) < 0:
-        raise ValueError(f"its bbox is {entry['bbox']}")
-    crowd = bool(int(entry.get("iscrowd") or 0))
-    return Truth(name, (left, top, left + width, top + height), crowd=crowd)
+        raise ValueError(f"its bbox is {numbers}")
+    return left, top, left + width, top + height
+
+
+def _corner_and_size(box: Box) -> list[float]:
+    left, top, right, bottom = box
+    return [round(value, 2) for value in (left, top, right - left, bottom - top)]
 
 
 def _image_folder(path: Path, first_image: str) -> Path:

@@ -2,28 +2,79 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from darknet_cfg.data.coco import read_coco
+from darknet_cfg.data import coco, textual, voc
 from darknet_cfg.data.dataset import Dataset
-from darknet_cfg.data.voc import read_voc, read_voc_split
+from darknet_cfg.data.layouts import split_of
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.files import StrPath, files_under
+from darknet_cfg.formats.files import StrPath, files_under, read_bytes
+
+FORMATS_HELP = "A COCO json; a VOC, YOLO or VisDrone folder; a list of pictures; or a .data file."
 
 
 def read_dataset(data: StrPath, images: StrPath | None = None) -> Dataset:
-    """Read a COCO json, a folder that holds one, a VOC folder, or a VOC list of a split."""
+    """The labels as they are written. Raises at the first one that cannot be read."""
+    return read_leniently(data, images).usable()
+
+
+def read_for_scoring(data: StrPath, images: StrPath | None = None) -> Dataset:
+    """Likewise; but of a `.data` file, only the `valid` list if it has one."""
+    dataset = read_dataset(data, images)
+    valid = dataset.part("val")
+    return valid if dataset.path.suffix.lower() == ".data" and valid.samples else dataset
+
+
+def read_leniently(data: StrPath, images: StrPath | None = None) -> Dataset:
+    """What can be read, with a problem for all that cannot."""
     path, folder = Path(data), None if images is None else Path(images)
     if not path.exists():
         raise DcfgError("there is no such file or folder", at=path)
     if path.is_dir():
-        if files_under(path, [".xml"]) or not (jsons := files_under(path, [".json"])):
-            return read_voc(path, folder)
-        if len(jsons) > 1:
-            raise DcfgError(f"it holds {len(jsons)} json files", f"name one: {jsons[0]}", path)
-        path = jsons[0]
-    if path.suffix.lower() == ".json":
-        return read_coco(path, folder)
-    if path.suffix.lower() == ".txt":
-        return read_voc_split(path, folder)
-    raise DcfgError("dcfg does not read such labels", "give a COCO json or a VOC folder", path)
+        return _read_folder(path, folder)
+    match path.suffix.lower():
+        case ".json":
+            return coco.read_coco(path, folder)
+        case ".data":
+            return textual.read_darknet(path)
+        case ".txt" if voc.is_split(path):
+            return voc.read_voc_split(path, folder)
+        case ".txt":
+            return textual.read_listed(path)
+    raise DcfgError("dcfg does not read such labels", FORMATS_HELP.lower(), path)
+
+
+def _read_folder(path: Path, images: Path | None) -> Dataset:
+    files = files_under(path, [".xml", ".json", ".data", ".txt"])
+    xml, jsons, data, texts = (
+        [x for x in files if x.suffix.lower() == suffix]
+        for suffix in (".xml", ".json", ".data", ".txt")
+    )
+    if xml:
+        return voc.read_voc(path, images)
+    as_text = bool(texts) and (bool(images) or textual.has_text_labels(path))
+    if as_text:  # labelling tools leave json files of their own
+        jsons = [x for x in jsons if b'"annotations"' in read_bytes(x, coco.MAX_BYTES, "json")]
+    if jsons:
+        return _read_jsons(path, jsons, images)
+    if len(data) == 1 and data[0].parent == path and not images:
+        return textual.read_darknet(data[0])
+    if as_text:
+        return textual.read_text_folder(path, images)
+    raise DcfgError("no labels found here, or no pictures for them", FORMATS_HELP.lower(), path)
+
+
+def _read_jsons(path: Path, jsons: Sequence[Path], images: Path | None) -> Dataset:
+    """Several are one dataset if each is another split."""
+    splits = [split_of(x.relative_to(path).with_suffix("").parts) for x in jsons]
+    if len(jsons) > 1 and len(set(filter(None, splits))) < len(jsons):
+        raise DcfgError(f"it holds {len(jsons)} json files", f"name one: {jsons[0]}", path)
+    parts = [coco.read_coco(x, images) for x in jsons]
+    pairs = zip(parts, splits, strict=True)
+    return Dataset(
+        path if parts[1:] else jsons[0],
+        tuple(dict.fromkeys(name for part in parts for name in part.names)),
+        tuple(x._replace(split=split) for part, split in pairs for x in part.samples),
+        tuple(problem for part in parts for problem in part.problems),
+    )

@@ -1,71 +1,140 @@
-"""Reading VOC XML, in the devkit's folders or beside the pictures as LabelImg saves it."""
+"""VOC XML, in the devkit's folders or beside the pictures as LabelImg saves it."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from xml.etree.ElementTree import Element
+from xml.sax.saxutils import escape
 
 from defusedxml import ElementTree
 
-from darknet_cfg.data.dataset import Dataset, Sample, Truth
-from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.files import IMAGE_SUFFIXES, files_under, read_bytes, read_text
+from darknet_cfg.data.dataset import SPLITS, Box, Dataset, Problem, Sample, Truth
+from darknet_cfg.data.layouts import NAMES_FILE, read_list, split_of
+from darknet_cfg.errors import DcfgError, Place
+from darknet_cfg.formats.files import IMAGE_SUFFIXES, files_under, read_bytes
+from darknet_cfg.formats.names import read_names
 from darknet_cfg.formats.values import to_float
 
 MAX_BYTES = 50_000_000
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_OBJECT = re.compile(rb"<object[\s>/]")
+_NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def read_voc(folder: Path, images: Path | None = None) -> Dataset:
-    """Every XML file under `folder`."""
+    """Every XML file under `folder`, in the split that `ImageSets` or its folders' names say."""
     root = folder / ".." if folder.resolve().name.lower() == "annotations" else folder
-    return _read(folder, files_under(folder, [".xml"]), images or root)
+    dataset = _read(folder, files_under(folder, [".xml"]), images or root, root)
+    lists = {name: root / "ImageSets" / "Main" / f"{name}.txt" for name in ("trainval", *SPLITS)}
+    listed = {
+        stem: name.replace("trainval", "train")
+        for name, path in lists.items()
+        if path.is_file()
+        for stem in read_list(path)
+    }
+    return dataset.with_samples(
+        x._replace(
+            split=listed.get(x.label.stem) or split_of(x.label.relative_to(folder).parts[:-1])
+        )
+        for x in dataset.samples
+        if x.label
+    )
+
+
+def is_split(listing: Path) -> bool:
+    return listing.resolve().parent.parent.name.lower() == "imagesets"
 
 
 def read_voc_split(listing: Path, images: Path | None = None) -> Dataset:
     """The pictures that a list such as `ImageSets/Main/val.txt` names."""
     root = listing.resolve().parent.parent.parent
-    if not (root / "Annotations").is_dir():
-        raise DcfgError(
-            "this is not a list in a VOC folder", "such lists lie in ImageSets/Main", listing
-        )
-    stems = filter(None, map(str.strip, read_text(listing, MAX_BYTES, "list").splitlines()))
-    labels = [root / "Annotations" / f"{stem}.xml" for stem in dict.fromkeys(stems)]
-    return _read(listing, labels, images or root)
+    labels = [root / "Annotations" / f"{stem}.xml" for stem in read_list(listing)]
+    return _read(listing, labels, images or root, root)
 
 
-def _read(path: Path, labels: Sequence[Path], images: Path) -> Dataset:
+def voc_text(sample: Sample, class_of: Mapping[str, int]) -> str:
+    """`<ignored>` is our addition, which other readers pass over."""
+    height, width = sample.size
+    objects = [
+        f"  <object>\n    <name>{_text(x.name)}</name>\n    <pose>Unspecified</pose>\n"
+        f"    <truncated>0</truncated>\n    <difficult>{x.difficult or x.crowd:d}</difficult>\n"
+        f"    {_bndbox(x.xyxy)}\n  </object>\n"
+        for x in sample.truths
+    ]
+    regions = [f"  <ignored>{_bndbox(box)}</ignored>\n" for box in sample.ignored]
+    return (
+        f"<annotation>\n  <filename>{_text(sample.image.name)}</filename>\n"
+        f"  <size><width>{width}</width><height>{height}</height><depth>3</depth></size>\n"
+        f"{''.join(objects + regions)}</annotation>\n"
+    )
+
+
+def _text(text: str) -> str:
+    return escape(_NOT_IN_XML.sub("_", text))
+
+
+def _bndbox(box: Box) -> str:
+    left, top, right, bottom = map(round, box)
+    pairs = zip(
+        _CORNERS, (left + 1, top + 1, max(left + 1, right), max(top + 1, bottom)), strict=True
+    )
+    return "<bndbox>" + "".join(f"<{tag}>{x}</{tag}>" for tag, x in pairs) + "</bndbox>"
+
+
+def _read(path: Path, labels: Sequence[Path], images: Path, root: Path) -> Dataset:
     if not labels:
         raise DcfgError("no labels found here", "give a COCO json, or a folder of VOC XML", path)
-    pictures = defaultdict(list)
+    pictures, samples, problems = defaultdict(list), [], list[Problem]()
     for picture in files_under(images, IMAGE_SUFFIXES):
         pictures[picture.stem].append(picture)
-    samples = tuple(_sample(label, pictures) for label in labels)
-    names = sorted({truth.name for sample in samples for truth in sample.truths})
-    return Dataset(path, tuple(names), samples)
+    for label in labels:
+        try:
+            samples.append(_sample(label, pictures, problems))
+        except DcfgError as error:
+            problems.append(Problem.of(error, "unreadable"))
+    names = tuple(sorted({truth.name for sample in samples for truth in sample.truths}))
+    with suppress(DcfgError):  # the list only gives the order, and VOC does without one
+        listed = tuple(dict.fromkeys(read_names(root / NAMES_FILE)))
+        names = listed if set(names) <= set(listed) else names
+    return Dataset(path, names, tuple(samples), tuple(problems))
 
 
-def _sample(label: Path, pictures: Mapping[str, list[Path]]) -> Sample:
+def _sample(label: Path, pictures: Mapping[str, list[Path]], problems: list[Problem]) -> Sample:
+    content = read_bytes(label, MAX_BYTES, "label file")
     try:
-        root = ElementTree.fromstring(read_bytes(label, MAX_BYTES, "label file").strip())
+        root = ElementTree.fromstring(content.strip())
     except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise DcfgError(f"this is not usable XML: {error}", "correct it", label) from error
+        at = Place(str(label), getattr(error, "position", (0,))[0])
+        raise DcfgError(f"this is not usable XML: {error}", "correct it", at) from error
     if root.tag != "annotation":
         raise DcfgError(f"its root is <{root.tag}>, not VOC's <annotation>", "move it away", label)
-    truths = [_truth(entry, n, label) for n, entry in enumerate(root.findall("object"), 1)]
+    entries, path, truths, lines = root.findall("object"), str(label), [], []
+    starts = [1]
+    for stretch in _OBJECT.split(content)[:-1]:
+        starts.append(starts[-1] + stretch.count(b"\n"))
+    for number, entry in enumerate(entries, 1):
+        at = Place(path, starts[number] if len(starts) == len(entries) + 1 else 0)
+        try:
+            truths.append(_truth(entry, entry.findtext("name", "").strip(), number, at))
+            lines.append(at.line)
+        except DcfgError as error:
+            problems.append(Problem.of(error, "bad row"))
+    ignored = [_truth(x, "ignored", 0, Place(path)).xyxy for x in root.findall("ignored")]
     height, width = (to_float(root.findtext(f"size/{x}", "").strip()) for x in ("height", "width"))
     size = (int(height), int(width)) if math.isfinite(height + width) else (0, 0)
-    named = PureWindowsPath(root.findtext("filename", "").strip())
-    return Sample(_picture(label, named, pictures), truths, size)
+    named = root.findtext("filename", "").strip()
+    return Sample(_picture(label, named, pictures), truths, size, label, lines, ignored)
 
 
-def _truth(entry: Element, number: int, label: Path) -> Truth:
-    name = entry.findtext("name", "").strip()
-    texts = [entry.findtext(f"bndbox/{corner}", "") for corner in _CORNERS]
+def _truth(entry: Element, name: str, number: int, at: Place) -> Truth:
+    box = entry.find("bndbox")
+    texts = ["" if box is None else box.findtext(corner, "") for corner in _CORNERS]
     try:
         left, top, right, bottom = map(float, texts)
         valid = math.isfinite(left + top + right + bottom) and left <= right and top <= bottom
@@ -75,16 +144,16 @@ def _truth(entry: Element, number: int, label: Path) -> Truth:
         raise DcfgError(
             f"object {number} has the name {name!r} and the corners {texts}",
             "it needs a name, and numbers with xmin <= xmax and ymin <= ymax",
-            label,
+            at,
         )
     difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
     # VOC counts pixels from 1, and both corners are inside the box.
     return Truth(name, (left - 1, top - 1, right, bottom), difficult=difficult)
 
 
-def _picture(label: Path, named: PureWindowsPath, pictures: Mapping[str, list[Path]]) -> Path:
+def _picture(label: Path, named: str, pictures: Mapping[str, list[Path]]) -> Path:
     """By the label's own name first: `<filename>` goes stale when files are renamed."""
-    found = pictures.get(label.stem) or pictures.get(named.stem)
+    found = pictures.get(label.stem) or pictures.get(PureWindowsPath(named).stem)
     if not found:
         raise DcfgError(
             f"there is no picture called {label.stem}", "name their folder with --images", label
@@ -94,9 +163,9 @@ def _picture(label: Path, named: PureWindowsPath, pictures: Mapping[str, list[Pa
         lambda picture: picture.parent.parent == label.parent.parent,
         lambda picture: picture.parent.name == label.parent.name,
         lambda picture: picture.parent.name == "JPEGImages",
-        lambda picture: picture.name == named.name,
+        lambda picture: picture.name == PureWindowsPath(named).name,
     ):
-        found = list(filter(telling, found)) or found
+        found = (found[1:] and list(filter(telling, found))) or found
     if len(found) > 1:
         raise DcfgError(
             f"it could describe {found[0]} or {found[1]}", "name one folder with --images", label

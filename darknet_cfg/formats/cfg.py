@@ -6,7 +6,7 @@ Documents and sections are immutable. An edit returns a copy that differs in one
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -73,6 +73,13 @@ class Section:
     path: str
     lead: tuple[Line, ...]
     lines: tuple[Line, ...]
+
+    @classmethod
+    def of(cls, name: str, options: Mapping[str, object], comment: str = "") -> Section:
+        """A new section below a blank line. It takes the line endings of the cfg that it joins."""
+        lead = ["", *(f"# {line}".rstrip() for line in comment.splitlines())] + [""] * bool(comment)
+        lines = [f"[{name}]", *(f"{key}={value}" for key, value in options.items())]
+        return cls("<new>", tuple(map(Line.of, lead)), tuple(map(Line.of, lines)))
 
     @cached_property
     def header(self) -> Line:
@@ -154,18 +161,21 @@ class Document:
             yield from section.lines
         yield from self.tail
 
-    def edited(self, sections: Sequence[Section | None]) -> Document:
-        """Replace the sections one for one; `None` removes one, but not the comments above it.
+    def edited(self, runs: Sequence[Sequence[Section] | None]) -> Document:
+        """Replace each section by a run of any length. `None` keeps only the comments above it.
 
         The result has no byte-order mark, since Darknet could not open it with one.
         """
         kept: list[Section] = []
         stranded: tuple[Line, ...] = ()
-        for old, new in zip(self.sections, sections, strict=True):
-            if new is None:
+        for old, run in zip(self.sections, runs, strict=True):
+            if run is None:
                 stranded += _up_to_last_comment(old.lead)
-            else:
-                kept.append(replace(new, lead=stranded + new.lead) if stranded else new)
+            for new in run or ():
+                unchanged = not stranded and new.path == self.path
+                kept.append(
+                    new if unchanged else Section(self.path, stranded + new.lead, new.lines)
+                )
                 stranded = ()
         return replace(self, sections=tuple(kept), tail=stranded + self.tail, bom=False)
 

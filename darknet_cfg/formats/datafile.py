@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from darknet_cfg.formats.cfg import BOM, MAX_BYTES, Line, Section, split_lines
-from darknet_cfg.formats.files import read_bytes
+from darknet_cfg.formats.files import StrPath, read_bytes
 
 
 def read_data_file(path: Path) -> tuple[Section, bool]:
@@ -13,3 +15,18 @@ def read_data_file(path: Path) -> tuple[Section, bool]:
     text = read_bytes(path, MAX_BYTES, ".data file").decode("utf-8", "surrogateescape")
     lines = (Line.of("[data]"), *split_lines(text))
     return Section(str(path), (), lines), text.startswith(BOM)
+
+
+def start_folder(file: Path, paths: Collection[StrPath], first: Sequence[Path] = ()) -> Path:
+    """Darknet resolves a file's paths from where it is started: taken as the folder that fits best.
+
+    It tries `first`, the current folder, the file's own, and three above that.
+    """
+    here = file.parent
+    folders = [*first, Path(), here, *(here.joinpath(*[".."] * up) for up in (1, 2, 3))]
+    return max(folders, key=lambda folder: sum(exists(folder / path) for path in paths))
+
+
+def exists(path: Path) -> bool:
+    """False also for text that no path can hold."""
+    return os.path.exists(path)  # noqa: PTH110

@@ -27,6 +27,12 @@ def folded(arrays: Arrays) -> tuple[Array, Array]:
     return without_denormals(weights * scale.reshape(-1, *[1] * (weights.ndim - 1))), shift
 
 
+def with_offset(arrays: Arrays, offset: Array) -> Arrays:
+    """The arrays of a layer that adds `offset` to its weighted sums, before any batch norm."""
+    name, sign = ("mean", -1) if "mean" in arrays else ("bias", 1)
+    return {**arrays, name: arrays[name] + sign * offset}
+
+
 def without_denormals(weights: Array) -> Array:
     """Zero, in place, the near-zero leftovers of weight decay, which processors are slow at."""
     weights += np.float32(1e-20)

@@ -42,6 +42,16 @@ class Head(Layer):
     @property
     def anchor_sizes(self) -> tuple[tuple[float, float], ...]:
         """Width and height of this head's anchors, in pixels of the network's input."""
+        across, down = self.anchor_unit
+        return tuple((w * across, h * down) for w, h in self.written_anchors)
+
+    @property
+    def anchor_unit(self) -> tuple[float, float]:
+        """The pixels, across and down, that the cfg's anchors count in."""
+        return 1, 1
+
+    @property
+    def written_anchors(self) -> tuple[tuple[float, float], ...]:
         values = (*self.anchors, *[0.5] * (2 * self.num - len(self.anchors)))
         return tuple((values[2 * i], values[2 * i + 1]) for i in self.mask if 0 <= i < self.num)
 
@@ -128,12 +138,11 @@ class Region(Head, section="region"):
         return super().find_shape()
 
     @property
-    def anchor_sizes(self) -> tuple[tuple[float, float], ...]:
+    def anchor_unit(self) -> tuple[float, float]:
         image: Layer = self
         while image.inputs:
             image = image.source
-        across, down = image.shape.w / self.shape.w, image.shape.h / self.shape.h
-        return tuple((w * across, h * down) for w, h in super().anchor_sizes)
+        return image.shape.w / self.shape.w, image.shape.h / self.shape.h
 
     def obstacles(self) -> Iterator[DcfgError]:
         yield from class_tree(self)

@@ -85,6 +85,19 @@ def diagnose(subject: Model | DataFile | Review, settings: Settings) -> list[Dia
     return sorted(kept, key=lambda x: (x.path != path, x.path, x.line, x.code))
 
 
+def model_of(
+    document: Document,
+    path: Path,
+    settings: Settings,
+    weights: Path | None = None,
+    names: Path | None = None,
+    declared_classes: tuple[int, ...] = (),
+) -> Model:
+    """Weights and names default to the files beside `path`."""
+    weights, names = weights or companion(path, "weights"), names or companion(path, "names")
+    return Model(document, weights, names, settings.target or "alexeyab", declared_classes)
+
+
 def unreadable(error: DcfgError, settings: Settings) -> list[Diagnostic]:
     rule = RULES["D100"]
     return [_diagnostic(rule, Finding.of(error), "", [])] if rule.code in settings.codes() else []
@@ -92,7 +105,8 @@ def unreadable(error: DcfgError, settings: Settings) -> list[Diagnostic]:
 
 def _diagnostic(rule: Rule, finding: Finding, path: str, lines: Sequence[Line]) -> Diagnostic:
     at = finding.at if isinstance(finding.at, Place) else Place(str(finding.at))
-    source = lines[at.line - 1].text.rstrip("\r\n") if at.path == path and at.line else ""
+    own = at.path == path and 0 < at.line <= len(lines)  # an edit may have removed lines
+    source = lines[at.line - 1].text.rstrip("\r\n") if own else ""
     severity = finding.severity or rule.severity
     remedy = finding.help or "correct the file, or its name"
     position = (at.path, max(1, at.line))
@@ -103,10 +117,9 @@ def _diagnostic(rule: Rule, finding: Finding, path: str, lines: Sequence[Line]) 
 
 def _models(group: Group, document: Document, settings: Settings) -> list[Model]:
     assert group.cfg
-    names, target = group.names or companion(group.cfg, "names"), settings.target or "alexeyab"
-    every_weights: Sequence[Path | None] = group.weights or [companion(group.cfg, "weights")]
+    every_weights: Sequence[Path | None] = group.weights or [None]
     listed = tuple(filter(None, map(_declared_classes, group.data)))
-    return [Model(document, weights, names, target, listed) for weights in every_weights]
+    return [model_of(document, group.cfg, settings, x, group.names, listed) for x in every_weights]
 
 
 def _declared_classes(path: Path) -> int:

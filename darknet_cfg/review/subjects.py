@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.cfg import Document, Section
+from darknet_cfg.formats.datafile import start_folder
 from darknet_cfg.formats.names import read_names
 from darknet_cfg.formats.values import to_int
 from darknet_cfg.graph.build import guess_layers
@@ -118,20 +118,12 @@ class DataFile:
 
     @cached_property
     def base(self) -> Path:
-        """Darknet resolves paths from where it is started: taken as the folder that fits best."""
-        here = Path(self.section.path).parent
-        folders = [Path(), here, *(here.joinpath(*[".."] * up) for up in (1, 2, 3))]
         paths = list(filter(None, map(self.section.get, ("train", "valid", "names"))))
-        return max(folders, key=lambda folder: sum(exists(folder / path) for path in paths))
+        return start_folder(Path(self.section.path), paths)
 
     def path(self, key: str) -> Path | None:
         value = self.section.get(key)
         return self.base / value if value else None
-
-
-def exists(path: Path) -> bool:
-    """False also for text that no path can hold."""
-    return os.path.exists(path)  # noqa: PTH110
 
 
 def _own_faults(nodes: list[Layer]) -> Iterator[DcfgError]:

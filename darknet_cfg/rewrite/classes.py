@@ -1,4 +1,4 @@
-"""Cutting a detector's heads down to some of its classes."""
+"""Changing the classes that a detector's heads know."""
 
 from __future__ import annotations
 
@@ -14,39 +14,73 @@ from darknet_cfg.formats.values import to_ints
 from darknet_cfg.graph.heads import Head, Region
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.seeding import initial_head
 from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.rewrite.anatomy import readers
 from darknet_cfg.rewrite.editing import edited
+from darknet_cfg.rewrite.schedule import usual_iterations, with_iterations
+
+MAX_CLASSES = 20_000
 
 
 def keep_classes(network: Network, wanted: Sequence[str]) -> Network:
     """Keep these classes, by name or number, in this order. Their detections do not change."""
     network.require_heads()
     classes = class_numbers(network, wanted)
-    readers = Counter(x for layer in network.layers for x in set(layer.dependencies))
-    sections: dict[Layer, Section] = {}
-    arrays: dict[Layer, Arrays] = {}
     for head in network.heads:
-        conv, rows = head.source, kept_entries(head, classes)
         if isinstance(head, Region) and head.softmax:
             raise head.error(
                 "its softmax shares the score among all classes, so none can be cut exactly",
-                "prune without --keep-classes",
+                "leave out --keep-classes",
                 "softmax",
             )
-        if not (isinstance(conv, Conv) and conv.groups == readers[conv] == 1 and conv.layout):
-            raise head.error(
-                f"its classes cannot be cut from {conv}",
-                "a head needs a plain conv before it that nothing else uses",
-            )
-        sections[conv] = conv.section.set("filters", len(rows))
-        sections[head] = head.section.set("classes", len(classes))
-        if counters := head.section.get("counters_per_class"):
-            kept = ",".join(str(to_ints(counters)[i]) for i in classes)
-            sections[head] = sections[head].set("counters_per_class", kept)
-        if network.arrays is not None:
-            arrays[conv] = {name: x[rows] for name, x in network.arrays_of(conv).items()}
     names = tuple(network.class_names[i] for i in classes)
-    return replace(edited(network, sections, arrays), names=names)
+    return replace(_with_rows(network, classes), names=names)
+
+
+def with_classes(
+    network: Network, classes: int | Sequence[str], seed: int = 0
+) -> tuple[Network, int]:
+    """For another dataset, with the usual schedule; and how many of the classes are untrained.
+
+    The filters for boxes and objectness stay, as do those of a class that keeps its name.
+    """
+    network.require_heads()
+    count, names = class_list(classes)
+    old_names = network.class_names if network.names and names else ()
+    known = {new: old_names.index(old) for new, old in match_names(names, old_names).items()}
+    sources = [known.get(name) for name in names] or [None] * count
+    if count == network.classes and not old_names:
+        sources, names = list(range(count)), names or network.names
+    changed = _with_rows(network, sources, seed)
+    net = with_iterations(changed.net.section, usual_iterations(count))
+    return replace(edited(changed, {changed.net: net}), names=names), sources.count(None)
+
+
+def class_list(classes: int | Sequence[str]) -> tuple[int, tuple[str, ...]]:
+    """How many classes there are, and their names if those are given."""
+    if isinstance(classes, str):
+        raise DcfgError("classes is a number, or a list of names")
+    names = () if isinstance(classes, int) else tuple(name.strip() for name in classes)
+    count = classes if isinstance(classes, int) else len(names)
+    if not 1 <= count <= MAX_CLASSES:
+        raise DcfgError(f"a network has from 1 to {MAX_CLASSES:,} classes, not {count:,}")
+    for name, uses in Counter(names).items():
+        if uses > 1 or len(name.splitlines()) != 1:
+            raise DcfgError(f"{name!r} cannot name a class", "give each its own name, on one line")
+    return count, names
+
+
+def head_conv(network: Network, head: Head) -> Conv:
+    """The conv whose filters are the head's channels, one for one."""
+    conv = head.source
+    private = readers(network)[conv] == [head]
+    if not (isinstance(conv, Conv) and conv.groups == 1 and conv.layout and private):
+        raise head.error(
+            f"its channels cannot be changed in {conv}",
+            "a head needs a plain conv before it that nothing else uses",
+        )
+    return conv
 
 
 def kept_entries(head: Head, classes: Sequence[int]) -> list[int]:
@@ -56,6 +90,34 @@ def kept_entries(head: Head, classes: Sequence[int]) -> list[int]:
     first = head.objectness_entry + 1
     entries = [*range(first), *(first + number for number in classes)]
     return [anchor * head.entries + x for anchor in range(len(head.mask)) for x in entries]
+
+
+def _with_rows(network: Network, sources: Sequence[int | None], seed: int = 0) -> Network:
+    """Each class takes the filters of the old class in `sources`; for None, seeded ones."""
+    sections: dict[Layer, Section] = {}
+    rows, old = {}, [source or 0 for source in sources]
+    for head in network.heads:
+        conv, rows[head] = head_conv(network, head), kept_entries(head, old)
+        sections[conv] = conv.section.set("filters", len(rows[head]))
+        section = head.section.set("classes", len(sources))
+        counters = to_ints(head.section.get("counters_per_class") or "")
+        if head.section.get("counters_per_class") and None not in sources:
+            kept = (str(counters[i]) for i in old if i < len(counters))
+            sections[head] = section.set("counters_per_class", ",".join(kept))
+        else:
+            sections[head] = section.without("counters_per_class")
+    graph = edited(network, sections, weights=False)
+    if network.arrays is None:
+        return graph
+    arrays: dict[Layer, Arrays] = {}
+    for head, new in zip(network.heads, graph.heads, strict=True):
+        taken = {name: x[rows[head]] for name, x in network.arrays_of(head.source).items()}
+        per_anchor = [False] * (head.objectness_entry + 1) + [x is None for x in sources]
+        untrained = per_anchor * len(head.mask)
+        for name, seeded in initial_head(new, seed).items() if None in sources else ():
+            taken[name][untrained] = seeded[untrained]
+        arrays[head.source] = taken
+    return edited(network, sections, arrays)
 
 
 def class_numbers(network: Network, wanted: Sequence[str]) -> list[int]:

@@ -21,7 +21,7 @@ DEAD = 1e-6  # a spread below this is lost in float32 rounding
 
 # Deciles' midpoints of the standard normal distribution.
 _QUANTILES = np.array([0.126, 0.385, 0.674, 1.036, 1.645])
-_NORMAL_SAMPLE = np.concatenate([-_QUANTILES, _QUANTILES])[:, None]
+NORMAL_SAMPLE = np.concatenate([-_QUANTILES, _QUANTILES])[:, None]
 
 
 class Signal(NamedTuple):
@@ -103,7 +103,7 @@ def _filtered(arrays: Arrays, x: Signal, taps: Array, padding: int) -> Signal:
 def _activated(layer: Layer, x: Signal) -> Signal:
     if mixes_channels(layer.activation):
         return _unknown(layer)
-    samples = x.level + _NORMAL_SAMPLE * np.where(np.isfinite(x.spread), x.spread, 0)
+    samples = x.level + NORMAL_SAMPLE * np.where(np.isfinite(x.spread), x.spread, 0)
     return Signal(activate(layer.activation, samples).mean(axis=0), x.spread)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from darknet_cfg.formats.arrays import Array, Arrays, Mask
 from darknet_cfg.formats.cfg import Section
+from darknet_cfg.graph.folding import with_offset
 from darknet_cfg.graph.joins import Shortcut
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
@@ -61,12 +62,8 @@ def _without_inputs(layer: Layer, arrays: Arrays, kept: Mask, signal: Signal) ->
     parts = (_fold(by_group[i], kept[i], level[i], spread[i], padded) for i in range(groups))
     weights, offsets = zip(*parts, strict=True)
     offset = np.concatenate(offsets)
-    name, sign = ("mean", -1) if "mean" in arrays else ("bias", 1)
-    return {
-        **arrays,
-        "weights": np.concatenate(weights).reshape(len(old), -1, *old.shape[2:]),
-        name: arrays[name] + sign * offset,
-    }
+    remaining = np.concatenate(weights).reshape(len(old), -1, *old.shape[2:])
+    return with_offset({**arrays, "weights": remaining}, offset)
 
 
 def _fold(

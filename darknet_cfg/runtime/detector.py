@@ -12,9 +12,9 @@ from darknet_cfg.formats.arrays import Array, Image
 from darknet_cfg.formats.detections import Detections
 from darknet_cfg.formats.files import StrPath
 from darknet_cfg.graph.network import Network
+from darknet_cfg.images import as_image
 from darknet_cfg.runtime.decoding import decode
 from darknet_cfg.runtime.engines import open_engine, require_finite
-from darknet_cfg.runtime.images import as_image
 from darknet_cfg.runtime.nms import MAX_CANDIDATES, suppress
 from darknet_cfg.runtime.preprocessing import to_input, undo_letterbox
 
@@ -42,8 +42,13 @@ class Detector:
         """Boxes in the picture's pixels and clipped to it, the most confident first."""
         self.network.require_heads()
         image = as_image(image)
-        height, width = size = image.shape[:2]
-        outputs = self._run(image)
+        return self.decoded(self.raw(image), image.shape[:2], threshold, nms)
+
+    def decoded(
+        self, outputs: Sequence[Array], size: tuple[int, ...], threshold: float, nms: float
+    ) -> Detections:
+        """From the `raw` outputs for a picture of this height and width."""
+        height, width = size
         found = detections(self.network, outputs, threshold, nms, size if self.letterbox else None)
         return replace(found, xyxy=np.clip(found.xyxy, 0, 1) * (width, height, width, height))
 
@@ -57,9 +62,9 @@ class Detector:
             zoom = min(height / shape.h, width / shape.w)
             top, left = int((height - zoom * shape.h) / 2), int((width - zoom * shape.w) / 2)
             image = image[top : height - top, left : width - left]
-        return self._run(image)[0].ravel()
+        return self.raw(image)[0].ravel()
 
-    def _run(self, image: Image) -> list[Array]:
+    def raw(self, image: Image) -> list[Array]:
         inputs = to_input(image, self.network.net.shape, letterbox=self.letterbox)
         return require_finite(self.network, [output[0] for output in self._engine(inputs[None])])
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import reduce, singledispatch
 
 import numpy as np
@@ -14,7 +13,7 @@ from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network, needed_by
 from darknet_cfg.runtime.onnx_activations import activate
-from darknet_cfg.runtime.onnx_graph import Operand, Session, Value, op, placeholder
+from darknet_cfg.runtime.onnx_graph import Session, Value, op, placeholder
 
 
 class OnnxEngine:
@@ -27,27 +26,17 @@ class OnnxEngine:
 
 
 class Lowering:
-    """The value of every layer that the network's outputs need, before and after its activation.
+    """The value of every layer that the network's outputs need, before and after its activation."""
 
-    `filters` replaces the folded weights and bias of some convs, for example with inputs.
-    """
-
-    def __init__(
-        self,
-        network: Network,
-        filters: Mapping[Layer, tuple[Value, Value]] | None = None,
-    ) -> None:
+    def __init__(self, network: Network) -> None:
         network.require_runnable()
         image = placeholder("image", ("batch", *network.net.shape))
-        self.network, self.filters = network, filters or {}
+        self.network = network
         self.sums: dict[Layer, Value] = {}
         self.outputs: dict[Layer, Value] = {network.net: image}
         for layer in needed_by(network.outputs):
             inputs = [self.outputs[source] for source in layer.inputs] or [image]
-            if isinstance(layer, weighted.Conv) and layer in self.filters:
-                self.sums[layer] = convolved(layer, inputs[0], *self.filters[layer])
-            else:
-                self.sums[layer] = lowered(layer, network.arrays_of(layer), *inputs)
+            self.sums[layer] = lowered(layer, network.arrays_of(layer), *inputs)
             self.outputs[layer] = activate(layer.activation, self.sums[layer])
 
 
@@ -64,15 +53,10 @@ def _(layer: Head | plain.Identity | plain.Activation, arrays: Arrays, x: Value)
 
 @lowered.register
 def _(layer: weighted.Conv, arrays: Arrays, x: Value) -> Value:
-    return convolved(layer, x, *folded(arrays))
-
-
-def convolved(layer: weighted.Conv, x: Value, weights: Operand, bias: Operand) -> Value:
     return op(
         "Conv",
         x,
-        weights,
-        bias,
+        *folded(arrays),
         kernel_shape=[layer.size] * 2,
         strides=list(layer.strides),
         pads=[layer.padding] * 4,

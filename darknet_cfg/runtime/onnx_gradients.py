@@ -17,7 +17,7 @@ from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.runtime.onnx_activations import activate
 from darknet_cfg.runtime.onnx_engine import Lowering, enlarged, with_channels
-from darknet_cfg.runtime.onnx_graph import Operand, Value, op
+from darknet_cfg.runtime.onnx_graph import Value, op
 
 _STEP = 1 / 64  # of the central difference that serves for the rarer activations
 
@@ -30,15 +30,10 @@ class Pass(NamedTuple):
     result: Value  # before the activation
 
 
-def gradients(
-    lowering: Lowering,
-    seeds: Mapping[Layer, Value],
-    transposed: Mapping[Layer, Value] | None = None,
-) -> dict[Layer, Value]:
+def gradients(lowering: Lowering, seeds: Mapping[Layer, Value]) -> dict[Layer, Value]:
     """A loss's gradient at each layer before its activation, and at `[net]` for the picture.
 
-    `seeds` are the loss's direct terms, likewise before the activation. `transposed` holds
-    `transposed_weights` for the convs whose filters the lowering replaced.
+    `seeds` are the loss's direct terms, likewise before the activation.
     """
     at_output: dict[Layer, Value] = {}
     found: dict[Layer, Value] = {}
@@ -46,30 +41,26 @@ def gradients(
         terms = [seeds[layer]] if layer in seeds else []
         if layer in at_output:
             output = lowering.outputs[layer]
-            terms.append(_through_activation(layer.activation, sums, output, at_output[layer]))
+            terms.append(through_activation(layer.activation, sums, output, at_output[layer]))
         if not terms:
             continue
         g = found[layer] = sum(terms[1:], terms[0])
-        if isinstance(layer, weighted.Conv) and transposed and layer in transposed:
-            parts = [_through_conv(layer, g, transposed[layer])]
-        else:
-            inputs = [lowering.outputs[source] for source in layer.inputs]
-            parts = backward(layer, g, Pass(lowering.network.arrays_of(layer), inputs, sums))
+        inputs = [lowering.outputs[source] for source in layer.inputs]
+        parts = backward(layer, g, Pass(lowering.network.arrays_of(layer), inputs, sums))
         for source, part in zip(layer.inputs, parts, strict=True):
             at_output[source] = at_output[source] + part if source in at_output else part
     net = lowering.network.net
     return found | ({net: at_output[net]} if net in at_output else {})
 
 
-def transposed_weights(layer: weighted.Conv, weights: Array) -> Array:
-    """The weights with which `gradients` takes a gradient back through the conv."""
+def _transposed_weights(layer: weighted.Conv, weights: Array) -> Array:
     if _by_conv_transpose(layer):
         return weights
     grouped = weights.reshape(layer.groups, -1, *weights.shape[1:]).swapaxes(1, 2)
     return grouped[..., ::-1, ::-1].reshape(layer.source.shape.c, -1, layer.size, layer.size)
 
 
-def _through_activation(name: str, x: Value, y: Value, g: Value) -> Value:
+def through_activation(name: str, x: Value, y: Value, g: Value) -> Value:
     match name:
         case "linear":
             return g
@@ -100,7 +91,7 @@ def _(layer: Head | plain.Identity | plain.Activation, g: Value, forward: Pass) 
 
 @backward.register
 def _(layer: weighted.Conv, g: Value, forward: Pass) -> list[Value]:
-    return [_through_conv(layer, g, transposed_weights(layer, folded(forward.arrays)[0]))]
+    return [_through_conv(layer, g, _transposed_weights(layer, folded(forward.arrays)[0]))]
 
 
 def _by_conv_transpose(layer: weighted.Conv) -> bool:
@@ -108,7 +99,7 @@ def _by_conv_transpose(layer: weighted.Conv) -> bool:
     return layer.strides != (1, 1) and not layer.depthwise
 
 
-def _through_conv(layer: weighted.Conv, g: Value, weights: Operand) -> Value:
+def _through_conv(layer: weighted.Conv, g: Value, weights: Array) -> Value:
     shared = {"dilations": [layer.dilation] * 2, "group": layer.groups}
     span = (layer.size - 1) * layer.dilation + 1
     if _by_conv_transpose(layer):

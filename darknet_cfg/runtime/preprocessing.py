@@ -40,12 +40,20 @@ def fitted_size(size: tuple[int, ...], shape: Shape) -> tuple[int, int]:
     return shape.h, max(1, width * shape.h // height)
 
 
+def in_input(xyxy: Array, size: tuple[int, ...], shape: Shape, letterbox: bool) -> Array:
+    """Boxes from pixels of the picture to fractions of the network's input."""
+    shares: Array = xyxy / (size[1], size[0], size[1], size[0])
+    return (shares - 0.5) * _covered(size, shape) + 0.5 if letterbox else shares
+
+
 def undo_letterbox(xyxy: Array, size: tuple[int, ...], shape: Shape) -> Array:
     """Boxes from fractions of the network's input to fractions of the picture."""
+    return (xyxy - 0.5) / _covered(size, shape) + 0.5
+
+
+def _covered(size: tuple[int, ...], shape: Shape) -> Array:
     height, width = fitted_size(size, shape)
-    covered = np.array([width / shape.w, height / shape.h] * 2)
-    restored: Array = (xyxy - 0.5) / covered + 0.5
-    return restored
+    return np.array([width / shape.w, height / shape.h] * 2)
 
 
 def _resized(image: Image, height: int, width: int) -> Array:

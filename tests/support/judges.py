@@ -14,9 +14,12 @@ import cv2
 import numpy as np
 
 from darknet_cfg import Detections
-from darknet_cfg.runtime.images import read_image
+from darknet_cfg.graph.activations import logistic
+from darknet_cfg.images import read_image
+from darknet_cfg.runtime.engines import open_engine
 from darknet_cfg.runtime.nms import suppress
 from darknet_cfg.runtime.preprocessing import to_input
+from support.networks import noise, run
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
 OPENCV_NMS = 0.4  # what OpenCV applies by itself inside a [region] layer
@@ -49,6 +52,29 @@ def darknet_last_output(program, files, image, shape):
 def _last_output(program, files, image, shape):
     pointer = DarknetLibrary(program, files["cfg"], files["weights"]).predict(image)
     return np.ctypeslib.as_array(pointer, shape).copy()
+
+
+def assert_darknet_agrees(program, folder, network, inputs=None, engine="numpy"):
+    """On the last `[yolo]` head's raw output."""
+    files, head = network.save(folder / "judged", force=True), network.heads[-1]
+    inputs = noise(network) if inputs is None else inputs
+    ours = open_engine(network, engine)(inputs)[-1].reshape(len(head.mask), head.entries, -1)
+    theirs = darknet_last_output(program, files, inputs, ours.shape)
+    np.testing.assert_allclose(ours[:, 2:4], theirs[:, 2:4], atol=1e-4)
+    scores = ours[:, 4:] if head.new_coords else logistic(ours[:, 4:])
+    np.testing.assert_allclose(scores, theirs[:, 4:], atol=1e-4)
+
+
+def assert_opencv_agrees(network, folder):
+    """On what each head reads."""
+    files = network.save(folder / "judged", force=True)
+    judge = cv2.dnn.readNetFromDarknet(str(files["cfg"]), str(files["weights"]))
+    judge.setInput(noise(network))
+    theirs = judge.forward([f"permute_{head.index}" for head in network.heads])
+    for ours, other in zip(run(network), theirs, strict=True):
+        np.testing.assert_allclose(
+            other.transpose(0, 3, 1, 2), ours, atol=1e-3
+        )  # its Mish is rough
 
 
 def apart(function, *arguments):

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from darknet_cfg.errors import DcfgError, Place, closest
 from darknet_cfg.formats.cfg import BOM
+from darknet_cfg.formats.datafile import exists
 from darknet_cfg.formats.files import read_bytes
 from darknet_cfg.formats.values import to_int
 from darknet_cfg.review.rule import Finding, rule
 from darknet_cfg.review.rules.companions import names_findings
-from darknet_cfg.review.subjects import DataFile, exists
+from darknet_cfg.review.subjects import DataFile
 
 LISTS = ("train", "valid", "difficult")
 KEYS = (*LISTS, "names", "backup", "classes", "saveweights", "savelast")

@@ -18,7 +18,7 @@ from darknet_cfg.review.keys import known_keys
 from darknet_cfg.review.rule import Finding, rule
 from darknet_cfg.review.subjects import Model
 
-TARGETS = ("alexeyab", "hank-ai", "opencv")
+TARGETS = ("alexeyab", "hank-ai", "opencv", "pjreddie")
 
 # fmt: off
 _HANK_LACKS = (
@@ -36,6 +36,19 @@ _OPENCV_ASSUMES = {
     "dilation": 1, "stride_y": 0, "antialiasing": False, "xnor": False, "binary": False,
     "cbn": False, "flipped": False, "coordconv": False, "maxpool_depth": False, "scale": 1,
     "reverse": False, "weights_type": "none", "scale_wh": False, "temperature": 1,
+}
+_PJREDDIE_LACKS = (
+    "sam", "scale_channels", "Gaussian_yolo", "reorg3d", "local_avgpool", "implicit", "conv_lstm",
+    "empty", "history", "contrastive",
+)
+_PJREDDIE_ACTIVATIONS = (
+    "linear", "leaky", "relu", "relie", "ramp", "logistic", "loggy", "tanh", "elu", "selu",
+    "hardtan", "lhtan", "plse", "stair",
+)
+_PJREDDIE_ASSUMES = {
+    "dilation": 1, "stride_y": 0, "antialiasing": False, "cbn": False, "coordconv": False,
+    "maxpool_depth": False, "weights_type": "none", "scale_x_y": 1, "new_coords": False,
+    "letter_box": False,
 }
 # fmt: on
 
@@ -103,6 +116,43 @@ def opencv(model: Model) -> Iterable[Finding]:
                 yield Finding(at, "OpenCV refuses a line without =", "comment it out with #")
             elif first and line.key in computing and line.value not in ("", first.value):
                 yield Finding(at, f"OpenCV takes this {line.key}, not the first", "remove it")
+
+
+@rule("D703", "error", Model)
+def pjreddie(model: Model) -> Iterable[Finding]:
+    """What the original Darknet, which Debian packages, would take for another network.
+
+    It lacks ten kinds of layer, turns Mish and swish into relu, and passes over a route's `groups`,
+    `dilation`, `scale_x_y` and `new_coords`, all without an error.
+    """
+    if model.target != "pjreddie":
+        return
+    for layer in model.nodes:
+        settings, section = layer.settings, layer.section
+        ignored = [key for key, x in _PJREDDIE_ASSUMES.items() if settings.get(key, x) != x]
+        sums = isinstance(layer, Shortcut)
+        for key, problem, found in (
+            ("", f"has no [{layer.kind}]", layer.kind in _PJREDDIE_LACKS),
+            ("", "stores no bias for [batchnorm]", layer.kind == "batchnorm"),
+            (
+                "activation",
+                f"takes {layer.activation} for relu",
+                layer.activation not in _PJREDDIE_ACTIVATIONS,
+            ),
+            *((key, f"ignores {key}", True) for key in ignored),
+            ("groups", "ignores a route's groups", isinstance(layer, Route) and layer.groups > 1),
+            ("from", "adds only one layer in a shortcut", sums and len(layer.inputs) > 2),
+            ("share_index", "ignores share_index", "share_index" in layer.links),
+            (
+                "stride",
+                "ignores this stride",
+                isinstance(layer, Conv | MaxPool)
+                and layer.strides[1] != (layer.stride if layer.size > 1 or not layer.layout else 1),
+            ),
+        ):
+            if found:
+                remedy = "use AlexeyAB's Darknet: https://github.com/AlexeyAB/darknet"
+                yield Finding(section.place(key), f"pjreddie's Darknet {problem}", remedy)
 
 
 def _opencv_layer(layer: Layer) -> Iterable[tuple[str, str, str]]:

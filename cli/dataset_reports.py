@@ -1,0 +1,141 @@
+"""`dcfg dataset check` and `anchors`, which only read a dataset."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darknet_cfg.data.anchors import box_sizes, clustered, overlaps
+from darknet_cfg.data.augmentation import trained_on
+from darknet_cfg.data.settling import settled
+from darknet_cfg.data.survey import size_plot, survey
+from darknet_cfg.formats.files import require_writable, write_files
+from darknet_cfg.rewrite.retargeting import Edits
+
+from .options import (
+    PATH,
+    dataset_arguments,
+    example,
+    input_option,
+    json_option,
+    load_model,
+    output_options,
+    seed_option,
+)
+from .output import Bars, note, say, say_json, say_table
+from .rewrites import say_written
+
+_SHOWN_NOTES = 5  # of each kind; errors and warnings are all listed
+_USUAL_INPUT, _USUAL_COUNT = (416, 416), 9
+
+
+@click.command(epilog=example("dcfg dataset check BCCD --plot sizes.png"))
+@dataset_arguments
+@click.option("--plot", type=PATH, metavar="FILE.png", help="Plot the objects' sizes.")
+@click.option("--force", is_flag=True, help="Replace that file if it exists.")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@json_option
+def check(
+    data: Path, images: Path | None, plot: Path | None, force: bool, strict: bool, as_json: bool
+) -> None:
+    """List every bad label and picture by file and line, and count the classes."""
+    require_writable([plot] if plot else [], force=force)
+    dataset = settled(data, images, Bars(), decode=True)
+    report = survey(dataset)
+    if plot:
+        require_writable([plot], force=force, inputs=(x.image for x in dataset.samples))
+        write_files({plot: [size_plot(dataset)]})
+        note(f"The plot is in {plot}")
+    if as_json:
+        say_json(report)
+    else:
+        _say_survey(report)
+    failing = ("error", "warning") if strict else ("error",)
+    if any(problem["severity"] in failing for problem in report["problems"]):
+        raise SystemExit(1)
+
+
+def _say_survey(report: dict[str, Any]) -> None:
+    listed, lines = Counter[str](), []
+    for x in report["problems"]:
+        listed[x["kind"]] += 1
+        if x["severity"] != "note" or listed[x["kind"]] <= _SHOWN_NOTES:
+            place, remedy = x["path"] + f":{x['line']}" * bool(x["line"]), x["help"]
+            line = f"{place}: {x['severity']}: {x['message']}" + f"; {remedy}" * bool(remedy)
+            lines.append("".join(filter(str.isprintable, line)))
+    if lines:
+        say("\n".join(lines) + "\n")
+    rows = [(x["name"], f"{x['objects']:,}", f"{x['pictures']:,}") for x in report["classes"]]
+    say_table(("class", "objects", "pictures"), rows, "<>>")
+    splits, counts = (
+        ", ".join(f"{count:,} {name}" for name, count in report[key].items())
+        for key in ("splits", "counts")
+    )
+    regions = f", {report['ignored_regions']:,} ignored regions" * bool(report["ignored_regions"])
+    say(
+        f"\n{report['pictures']:,} pictures{f' ({splits})' * bool(splits)}, {report['objects']:,}"
+        f" objects{regions}. " + (f"Found: {counts}." if counts else "No problems.")
+    )
+
+
+@click.command(
+    epilog=example(
+        "dcfg dataset anchors BCCD --input 416 --count 6",
+        "dcfg dataset anchors BCCD -m nano.cfg -o nano-cells",
+    )
+)
+@dataset_arguments
+@click.option("-m", "--model", "cfg", type=PATH, help="Take the input size and count from this.")
+@click.option("--weights", type=PATH, help="[default: the .weights beside the cfg]")
+@input_option
+@click.option("--count", type=click.IntRange(1, 100), help="[default: the model's, or 9]")
+@seed_option
+@output_options
+@json_option
+def anchors(
+    data: Path,
+    images: Path | None,
+    cfg: Path | None,
+    weights: Path | None,
+    input_size: tuple[int, int] | None,
+    count: int | None,
+    seed: int,
+    output: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Find anchors by k-means on IoU. With -m and -o, write a model that has them."""
+    if output and not cfg:
+        raise click.UsageError("-o writes a copy of a model: name that with -m.")
+    network = load_model(cfg, weights, None, partial=True) if cfg else None
+    size, letterbox, old = input_size or _USUAL_INPUT, False, []
+    if network:
+        network.require_heads()
+        size = input_size or (network.net.shape.w, network.net.shape.h)
+        letterbox, count = network.net.letter_box, count or network.heads[-1].num
+        old = [anchor for head in network.heads for anchor in head.anchor_sizes]
+    dataset = settled(data, images, Bars()).usable()
+    dataset = dataset.with_samples(trained_on(dataset) or dataset.samples)
+    sizes = box_sizes(dataset, size, letterbox=letterbox)
+    found = clustered(sizes, count or _USUAL_COUNT, seed)
+    fit, old_fit = (
+        float(overlaps(sizes, x).max(axis=1).mean()) if x else None for x in (found, old)
+    )
+    files = {}
+    if network and output:
+        resized = Edits(input=size if input_size else None, seed=seed).apply(network).network
+        across, down = resized.heads[-1].anchor_unit
+        written = [(round(w / across, 4), round(h / down, 4)) for w, h in found]
+        files = Edits(anchors=written).apply(resized).network.save(output, force=force)
+    if as_json:
+        figures = {"input": size, "objects": len(sizes), "mean_iou": fit, "old_mean_iou": old_fit}
+        say_json({"anchors": found, **figures, "files": {k: str(x) for k, x in files.items()}})
+        return
+    say("anchors=" + ", ".join(f"{w},{h}" for w, h in found))
+    before = f"; the model's own give {old_fit:.3f}" if old_fit else ""
+    say(f"At {size[0]}x{size[1]}, {len(sizes):,} objects have a mean IoU of {fit:.3f}{before}.")
+    if files:
+        say_written(files)

@@ -1,0 +1,180 @@
+"""`dcfg lighten`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darknet_cfg.compress.lightening import Outcome, judged
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.graph.network import Network, totals
+from darknet_cfg.rewrite.lightening import BACKBONES, Design, Lightened, lightened
+
+from .options import (
+    PATH,
+    effort_option,
+    example,
+    json_option,
+    load_model,
+    model_arguments,
+    output_options,
+    seed_option,
+)
+from .output import Bars, megabytes, note, say, say_json, say_table
+from .rewrites import cost_rows, drift_text, rewrite_json, say_costs, say_written, training_command
+
+
+@click.command(
+    "lighten",
+    epilog=example(
+        "dcfg lighten yolov4.cfg",
+        "dcfg lighten yolov4-tiny.cfg --backbone keep --neck dw --images photos",
+        "dcfg lighten yolov4.cfg --ablations",
+    ),
+)
+@model_arguments
+@click.option(
+    "--backbone", type=click.Choice(BACKBONES, False), default=Design.backbone, show_default=True
+)
+@click.option(
+    "--neck",
+    multiple=True,
+    metavar="lit|dw|lit,dw|keep",
+    help="lit drops the 3x3 conv before each head; dw makes the others separable."
+    f"  [default: {Design.neck}]",
+)
+@click.option(
+    "--width",
+    type=float,
+    default=Design.width,
+    show_default=True,
+    metavar="0.5|1|1.5|2",
+    help="ShuffleNetV2's width.",
+)
+@click.option("--images", type=PATH, metavar="DIR", help="Unlabelled photos to refit the neck on.")
+@effort_option
+@seed_option
+@click.option("--ablations", is_flag=True, help="Time every variant instead, and write nothing.")
+@output_options
+@json_option
+def command(
+    cfg: Path,
+    weights: Path | None,
+    names: Path | None,
+    backbone: str,
+    neck: tuple[str, ...],
+    width: float,
+    images: Path | None,
+    effort: str,
+    seed: int,
+    ablations: bool,
+    output: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Swap the backbone for a ShuffleNetV2 and lighten the neck. Works on a cfg alone too."""
+    try:
+        design = Design(backbone, ",".join(neck) or Design.neck, width)
+    except DcfgError as error:
+        raise click.UsageError(f"{error.cause}; {error.remedy}.") from error
+    before, prefix = load_model(cfg, weights, names), output or f"{cfg.stem}-lightened"
+    if ablations:
+        _say_ablations(before, width, as_json)
+        return
+    light = lightened(before, design, seed)
+    light.network.targets(prefix, force=force)
+    outcome = judged(before, light, images, effort, seed, Bars())
+    after = outcome.network
+    files = after.save(prefix, force=force)
+    verdict = _verdict(light, outcome, files)
+    if as_json:
+        say_json(
+            rewrite_json(before, after, outcome.drift, files)
+            | _changes(design, light, outcome)
+            | {"ready": outcome.ready, "verdict": verdict}
+        )
+        return
+    _say_changes(design, light)
+    say_costs(cost_rows(before, after))
+    if shares := light.shares:
+        say(
+            f"Weights: {shares.carried:.1%} are trained and carried over, {shares.approximated:.1%}"
+            f" are {'refitted' if outcome.fidelity else 'approximated'} from trained ones, and"
+            f" {shares.new:.1%} are new."
+        )
+    if outcome.fidelity:
+        say(str(outcome.fidelity))
+    elif outcome.drift:
+        say(drift_text(outcome.drift))
+    say_written(files)
+    say(verdict)
+    if outcome.drift and not images:
+        note("--images DIR refits the neck on unlabelled photos, which is a far better start.")
+
+
+def _verdict(light: Lightened, outcome: Outcome, files: Mapping[str, Path]) -> str:
+    if outcome.ready:
+        return "Ready to use."
+    need = "fine-tuning" if light.shares and not light.new_backbone else "training"
+    why = ", and detects nothing until then" * bool(light.shares and light.new_backbone)
+    return f"Needs {need}{why}: {training_command(outcome.network, files)}"
+
+
+def _changes(design: Design, light: Lightened, outcome: Outcome) -> dict[str, Any]:
+    return {
+        "backbone": design.backbone,
+        "neck": sorted(design.necks),
+        "backbone_layers": len(light.parts.backbone),
+        "taps": [layer.index for layer in light.parts.taps],
+        "dropped": [layer.index for layer in light.dropped],
+        "separated": [layer.index for layer in light.separated],
+        "shares": light.shares and light.shares._asdict(),
+        "fidelity": outcome.fidelity and outcome.fidelity._asdict(),
+    }
+
+
+def _say_changes(design: Design, light: Lightened) -> None:
+    taps = ", ".join(f"{x.index} (stride {x.total_stride:g})" for x in light.parts.taps)
+    fate = f"now {design.backbone} at width {design.width:g}" if light.new_backbone else "kept"
+    if taps:
+        say(f"Backbone: layers 0-{light.parts.backbone[-1].index}, read at {taps}; {fate}.")
+    for name, what, convs in (
+        ("lit", "dropped", light.dropped),
+        ("dw", "made separable", light.separated),
+    ):
+        if name in design.necks:
+            which = ", ".join(str(conv.index) for conv in convs)
+            say(f"Neck: {what} {f'layers {which}' if which else 'nothing, as no conv fits'}.")
+    say()
+
+
+def _say_ablations(network: Network, width: float, as_json: bool) -> None:
+    from darknet_cfg.compress.ablations import ablations
+
+    rows = ablations(network, width, progress=Bars())
+    if as_json:
+        entries = [
+            {"backbone": x.design.backbone, "neck": x.design.neck, "latency_ms": x.latency_ms}
+            | totals(x.network.layers)
+            for x in rows
+        ]
+        say_json({"ablations": entries})
+        return
+    sides = list(rows[0].latency_ms)
+    header = ["backbone", "neck", "parameters", "MB", f"BFLOPs at {sides[0]}"]
+    cells = [
+        (
+            design.backbone,
+            design.neck,
+            f"{graph.params:,}",
+            megabytes(graph.weights_bytes),
+            f"{graph.bflops:.2f}",
+            *(f"{ms:.1f}" for ms in times.values()),
+        )
+        for design, graph, times in rows
+    ]
+    say_table([*header, *(f"ms at {side}" for side in sides)], cells, "<<>>>" + ">" * len(sides))
+    say("\nTimes are measured here, in the default engine, with seeded weights.")

@@ -1,0 +1,110 @@
+"""`dcfg train`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darknet_cfg.data.reading import FORMATS_HELP
+from darknet_cfg.train.job import TrainOptions
+from darknet_cfg.train.record import BEST, PLOT, TABLE
+from darknet_cfg.train.training import Trained, train
+
+from .options import PATH, Number, example, json_option, load_model, model_arguments, words
+from .output import Bars, note, say, say_json
+
+_ABOVE_ZERO = Number(0, 1e8, min_open=True)
+
+
+def _sparsity(text: str) -> float | str:
+    return "auto" if text.strip().lower() == "auto" else float(Number(0).convert(text, None, None))
+
+
+@click.command(
+    "train",
+    epilog=example(
+        "dcfg train nano.cfg --data BCCD --epochs 100",
+        "dcfg train nano-run/best.cfg --data BCCD --epochs 60 --sparsity auto --rate 0.3 -o sparse",
+        "dcfg train yolov4.cfg yolov4.conv.137 --data my.data --gpus 0,1 --darknet 'srun darknet'",
+    ),
+)
+@model_arguments
+@click.option("--data", type=PATH, required=True, help=FORMATS_HELP)
+@click.option("--valid", type=PATH, help="Validate on this.  [default: the data's own, or 15%]")
+@click.option("--iterations", type=click.IntRange(1, 10**8), help="[default: max_batches]")
+@click.option("--epochs", type=_ABOVE_ZERO, help="Passes over the data, instead.")
+@click.option("--batch", type=click.IntRange(2, 100_000), help="Pictures per iteration.")
+@click.option("--learning-rate", type=_ABOVE_ZERO, help="[default: the cfg's]")
+@click.option(
+    "--sparsity",
+    type=_sparsity,
+    default="0",
+    metavar="L|auto",
+    help="The L1 penalty on batch-norm scales; auto picks it for --rate.",
+)
+@click.option(
+    "--rate",
+    type=Number(0, 1, min_open=True, max_open=True),
+    help=f"The share of channels that --sparsity auto kills.  [default: {TrainOptions.rate}]",
+)
+@click.option(
+    "--darknet", metavar="CMD", help="A program or a whole command.  [default: $DARKNET, darknet]"
+)
+@click.option("--gpus", metavar="0,1", help="Passed on to Darknet.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="For new weights and the split.")
+@click.option("-o", "--output", type=PATH, metavar="DIR", help="[default: NAME-run]")
+@click.option("--force", is_flag=True, help="Start anew, even if the folder holds a run.")
+@json_option
+def command(
+    cfg: Path,
+    weights: Path | None,
+    names: Path | None,
+    data: Path,
+    rate: float | None,
+    gpus: str | None,
+    output: Path | None,
+    force: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Train through Darknet, and keep the best checkpoint. The same command resumes a run.
+
+    WEIGHTS may be a .conv.N prefix, or absent. The heads are fitted to the data's classes.
+    """
+    if options["iterations"] and options["epochs"]:
+        raise click.UsageError("Give --iterations or --epochs, not both.")
+    if rate and options["sparsity"] != "auto":
+        raise click.UsageError("--rate goes with --sparsity auto.")
+    options |= {"rate": rate or TrainOptions.rate, "gpus": gpus and ",".join(words(gpus))}
+    network, folder = load_model(cfg, weights, names, partial=True), output or f"{cfg.stem}-run"
+    try:
+        result = train(network, data, folder, force=force, progress=Bars(), **options)
+    except KeyboardInterrupt:
+        note("Stopped. The same command" + ", without --force," * force + " resumes.")
+        raise
+    files = {kind: str(path) for kind, path in result.network.files.items()}
+    files |= {"log": str(result.folder / TABLE), "plot": str(result.folder / PLOT)}
+    if as_json:
+        figures = {"iteration": result.best.iteration, "dead": result.best.dead}
+        figures |= {"map50": result.best.map50, "map": result.best.map}
+        say_json(figures | {"files": files, "history": [row._asdict() for row in result.rows]})
+        return
+    say(
+        f"Best: mAP50 {100 * result.best.map50:.1f}, mAP50-95 {100 * result.best.map:.1f} on"
+        f" {result.validation_pictures:,} validation pictures, at iteration"
+        f" {result.best.iteration:,} of {result.rows[-1].iteration:,}."
+    )
+    say(f"Wrote {', '.join(sorted(files.values()))}")
+    if options["sparsity"]:
+        say(_next_step(result))
+
+
+def _next_step(result: Trained) -> str:
+    rate = int(100 * result.best.dead + 1e-9) / 100
+    if not rate:
+        return "Hardly a channel died: raise --sparsity, or let --sparsity auto choose it."
+    prune = ["dcfg", "prune", str(result.folder / f"{BEST}.cfg"), "--rate", f"{rate:g}"]
+    return f"{result.best.dead:.1%} of the channels are dead, and go exactly: {shlex.join(prune)}"

@@ -1,0 +1,62 @@
+"""Anchors for a dataset, by k-means on overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from darknet_cfg.data.dataset import Dataset
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Array
+
+Anchors = Sequence[tuple[float, float]]
+
+_STARTS, _ROUNDS, _MAX_BOXES = 6, 60, 30_000
+
+
+def box_sizes(dataset: Dataset, size: tuple[int, int], *, letterbox: bool = False) -> Array:
+    """Width and height of each object, in a network's input of this width and height."""
+    rows = [np.zeros((0, 2))]
+    for sample in dataset.samples:
+        zoom = np.divide(size, sample.size[::-1])
+        boxes = np.reshape([x.xyxy for x in sample.truths if not x.crowd], (-1, 4))
+        rows.append((boxes[:, 2:] - boxes[:, :2]) * (zoom.min() if letterbox else zoom))
+    return np.concatenate(rows)
+
+
+def overlaps(sizes: Array, anchors: Anchors | Array) -> Array:
+    """sizes x anchors: the IoU of two boxes around one centre."""
+    (w, h), (across, down) = sizes.T[..., None], np.reshape(anchors, (-1, 2)).T
+    shared = np.minimum(w, across) * np.minimum(h, down)
+    iou: Array = shared / (w * h + across * down - shared + 1e-12)
+    return iou
+
+
+def clustered(sizes: Array, count: int, seed: int = 0) -> list[tuple[int, int]]:
+    """In whole pixels, by rising area: the best of several starts, by the mean best overlap."""
+    rng = np.random.default_rng(seed)
+    distinct = len(np.unique(sizes.round(), axis=0))
+    if not 0 < count <= distinct:
+        cause = f"the objects have {distinct} different sizes, which give no {count} anchors"
+        raise DcfgError(cause, "ask for fewer with --count, or add pictures")
+    sizes = rng.permutation(sizes)[:_MAX_BOXES].astype(np.float32)
+    found = (np.maximum(1, _k_means(sizes, count, rng).round()) for _ in range(_STARTS))
+    best = max(found, key=lambda anchors: overlaps(sizes, anchors).max(axis=1).mean())
+    return sorted(((int(w), int(h)) for w, h in best), key=lambda x: (x[0] * x[1], x))
+
+
+def _k_means(sizes: Array, count: int, rng: np.random.Generator) -> Array:
+    """Started as k-means++. A centre is its boxes' median, which suits IoU better than the mean."""
+    centres = sizes[rng.integers(len(sizes), size=1)]
+    while len(centres) < count:
+        odds = np.square(1 - overlaps(sizes, centres).max(axis=1), dtype=np.float64) + 1e-12
+        centres = np.vstack([centres, sizes[rng.choice(len(sizes), p=odds / odds.sum())]])
+    nearest = np.full(len(sizes), -1)
+    for _ in range(_ROUNDS):
+        before, nearest = nearest, overlaps(sizes, centres).argmax(axis=1)
+        if np.array_equal(before, nearest):
+            break
+        for number in np.unique(nearest):
+            centres[number] = np.median(sizes[nearest == number], axis=0)
+    return centres

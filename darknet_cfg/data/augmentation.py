@@ -1,0 +1,162 @@
+"""Changed copies of labelled pictures (Tian et al. 2021), with boxes that follow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from darknet_cfg.data.dataset import Box, Dataset, Sample, Truth
+from darknet_cfg.data.settling import clipped
+from darknet_cfg.data.splitting import copy_name
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Array, Image
+from darknet_cfg.images import read_image
+
+KINDS = ("stitch", "rotate", "crop", "exposure", "noise")
+
+_MAX_TILT = 8  # degrees beside the right angles; further, an upright box no longer fits its object
+_LEAST_SHOWN = 0.4  # of a box's area; a smaller remnant becomes an ignored region
+_FILL = (127, 127, 127)
+
+
+class Scene(NamedTuple):
+    pixels: Image
+    truths: Sequence[Truth]
+    ignored: Sequence[Box]
+
+
+def trained_on(dataset: Dataset) -> list[Sample]:
+    return [sample for sample in dataset.samples if sample.split in ("", "train")]
+
+
+def augmented(
+    dataset: Dataset, copies: int = 3, kinds: Collection[str] = KINDS, seed: int = 0
+) -> Iterator[tuple[Sample, Image]]:
+    """Of each picture that is not for validation or testing. Each copy gets about two changes."""
+    if unknown := set(kinds) - set(KINDS) or not kinds:
+        raise DcfgError(f"there is no change called {unknown}", f"choose among {', '.join(KINDS)}")
+    samples, chosen = trained_on(dataset), [kind for kind in KINDS if kind in kinds]
+    for position, sample in enumerate(samples):
+        original = _scene(sample)
+        for number in range(copies):
+            rng = np.random.default_rng([seed, position, number])
+            sure = chosen[(position * copies + number) % len(chosen)]
+            scene, others = original, []
+            for kind in (x for x in chosen if x == sure or rng.random() < 0.25):
+                if kind == "stitch":
+                    others = [samples[i] for i in rng.integers(len(samples), size=3)]
+                    scene = _stitched([scene, *map(_scene, others)], rng)
+                else:
+                    scene = _CHANGES[kind](scene, rng)
+            lossless = sample.image.suffix.lower() not in (".jpg", ".jpeg")
+            name = copy_name(sample, number + 1, others) + (".png" if lossless else ".jpg")
+            height, width = scene.pixels.shape[:2]
+            copy = Sample(sample.image.with_name(name), scene.truths, (height, width))
+            yield copy._replace(ignored=scene.ignored, split=sample.split), scene.pixels
+
+
+def _scene(sample: Sample) -> Scene:
+    return Scene(read_image(sample.image), sample.truths, sample.ignored)
+
+
+def _rotated(scene: Scene, rng: np.random.Generator) -> Scene:
+    (height, width), quarters = scene.pixels.shape[:2], int(rng.integers(4))
+    angle = np.radians(90 * quarters + rng.uniform(-_MAX_TILT, _MAX_TILT))
+    size = (width, height) if quarters % 2 else (height, width)
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    return _warped(scene, turn, np.array(size[::-1]) / 2 - turn @ (width / 2, height / 2), size)
+
+
+def _cropped(scene: Scene, rng: np.random.Generator) -> Scene:
+    """Half to nine tenths of each side, around an object if there is one."""
+    whole = np.array(scene.pixels.shape[1::-1])
+    size = np.maximum(1, whole * rng.uniform(0.5, 0.9, 2)).astype(int)
+    centre = whole * rng.random(2)
+    if scene.truths:
+        centre = np.reshape(scene.truths[int(rng.integers(len(scene.truths)))].xyxy, (2, 2)).mean(
+            axis=0
+        )
+    corner = np.clip(centre - size * rng.uniform(0.25, 0.75, 2), 0, whole - size).round()
+    return _warped(scene, np.eye(2), -corner, (size[1], size[0]))
+
+
+def _exposed(scene: Scene, rng: np.random.Generator) -> Scene:
+    gain = np.exp(rng.choice([-1, 1]) * rng.uniform(0.15, 0.55))
+    return scene._replace(
+        pixels=np.asarray(cv2.convertScaleAbs(scene.pixels, alpha=gain), np.uint8)
+    )
+
+
+def _speckled(scene: Scene, rng: np.random.Generator) -> Scene:
+    """Salt and pepper."""
+    pixels = scene.pixels.copy()
+    count = max(1, int(rng.uniform(0.005, 0.03) * pixels[..., 0].size))
+    rows, columns = (rng.integers(side, size=count) for side in pixels.shape[:2])
+    pixels[rows, columns] = 255 * rng.integers(2, size=(count, 1))
+    return scene._replace(pixels=pixels)
+
+
+def _stitched(scenes: Sequence[Scene], rng: np.random.Generator) -> Scene:
+    """Four pictures, each shrunk to cover a quarter of the first one's size."""
+    canvas = np.empty_like(scenes[0].pixels)
+    height, width = canvas.shape[:2]
+    if min(height, width) < 8:
+        return scenes[0]
+    y, x = (int(side * rng.uniform(0.4, 0.6)) for side in (height, width))
+    tiles = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+    truths, ignored = list[Truth](), list[Box]()
+    for scene, (left, top, right, bottom) in zip(scenes, tiles, strict=True):
+        size, whole = np.array([right - left, bottom - top]), np.array(scene.pixels.shape[1::-1])
+        zoom = (size / whole).max()
+        if zoom < 0.7:  # a warp alone would alias
+            scene = scene._replace(
+                pixels=np.asarray(cv2.GaussianBlur(scene.pixels, (0, 0), 0.4 / zoom), np.uint8)
+            )
+        part = _warped(scene, zoom * np.eye(2), (size - zoom * whole) * rng.random(2), size[::-1])
+        canvas[top:bottom, left:right] = part.pixels
+        truths += [t._replace(xyxy=_moved(t.xyxy, np.eye(2), (left, top))) for t in part.truths]
+        ignored += [_moved(box, np.eye(2), (left, top)) for box in part.ignored]
+    return Scene(canvas, truths, ignored)
+
+
+def _warped(scene: Scene, linear: Array, shift: Array, size: Sequence[int] | Array) -> Scene:
+    height, width = map(int, size)
+    # OpenCV counts from the centres of pixels, and boxes from their corners.
+    matrix = np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5])
+    pixels = cv2.warpAffine(scene.pixels, matrix, (width, height), borderValue=_FILL)
+    truths = []
+    ignored = [clipped(_moved(box, linear, shift), height, width) for box in scene.ignored]
+    for truth in scene.truths:
+        whole = _moved(truth.xyxy, linear, shift)
+        box = clipped(whole, height, width)
+        if _area(box) > _LEAST_SHOWN * _area(whole):
+            truths.append(truth._replace(xyxy=box))
+        else:
+            ignored.append(box)
+    return Scene(np.asarray(pixels, np.uint8), truths, [box for box in ignored if _area(box) >= 1])
+
+
+def _moved(box: Box, linear: Array, shift: Sequence[float] | Array) -> Box:
+    """The upright box around the moved corners."""
+    corners = np.reshape(box, (2, 2))
+    centre, half = (
+        linear @ corners.mean(axis=0) + shift,
+        np.abs(linear) @ np.ptp(corners, axis=0) / 2,
+    )
+    left, top, right, bottom = map(float, (*(centre - half), *(centre + half)))
+    return left, top, right, bottom
+
+
+def _area(box: Box) -> float:
+    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
+
+
+_CHANGES: dict[str, Callable[[Scene, np.random.Generator], Scene]] = {
+    "rotate": _rotated,
+    "crop": _cropped,
+    "exposure": _exposed,
+    "noise": _speckled,
+}

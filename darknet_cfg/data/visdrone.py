@@ -1,0 +1,62 @@
+"""VisDrone-DET's labels: left, top, width, height, score, category, truncation, occlusion."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from darknet_cfg.data.dataset import Box, Problem, Sample, Truth
+from darknet_cfg.data.rows import Rows, each_row, numbers
+from darknet_cfg.errors import DcfgError, Place
+
+# Categories 1 to 10. Category 0 is an ignored region, and 11 an object of no class.
+# fmt: off
+NAMES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle",
+         "bus", "motor")
+# fmt: on
+
+_COLUMNS = "left, top, width, height, score, category, truncation and occlusion"
+
+
+def looks_like_visdrone(rows: Rows) -> bool:
+    return all(len(fields) == 8 and fields[5].isdecimal() for _, fields in rows[:1])
+
+
+def visdrone_sample(
+    sample: Sample, rows: Rows, names: Sequence[str] | None, problems: list[Problem]
+) -> Sample:
+    """Category n is the nth of `names`."""
+    classes, truths, lines, ignored = names or NAMES, [], [], []
+
+    def take(at: Place, fields: list[str]) -> None:
+        values = numbers(fields, at, _COLUMNS)
+        if len(values) != 8:
+            raise DcfgError(f"it has {len(values)} numbers", f"write eight: {_COLUMNS}", at)
+        left, top, width, height, score, category = values[:6]
+        if min(width, height) < 0:
+            raise DcfgError("its width or height is negative", f"write {_COLUMNS}", at)
+        if not (category.is_integer() and 0 <= category <= len(classes) + 1):
+            raise DcfgError(f"there is no category {fields[5]}", f"use 0 to {len(classes) + 1}", at)
+        box = left, top, left + width, top + height
+        if category == 0:
+            ignored.append(box)
+        elif category > len(classes):
+            problems.append(Problem("note", "others", at, "category `others` is left out"))
+        else:
+            truths.append(Truth(classes[int(category) - 1], box, difficult=not score))
+            lines.append(at.line)
+
+    each_row(rows, problems, take)
+    return sample._replace(truths=truths, lines=lines, ignored=ignored)
+
+
+def visdrone_text(sample: Sample, class_of: Mapping[str, int]) -> str:
+    rows = [
+        (x.xyxy, int(not (x.crowd or x.difficult)), class_of[x.name] + 1) for x in sample.truths
+    ]
+    rows += [(box, 0, 0) for box in sample.ignored]
+    return "".join(f"{_corner_and_size(box)},{score},{number},0,0\n" for box, score, number in rows)
+
+
+def _corner_and_size(box: Box) -> str:
+    left, top, right, bottom = map(round, box)
+    return f"{left},{top},{max(1, right - left)},{max(1, bottom - top)}"

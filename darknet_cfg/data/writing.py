@@ -1,0 +1,160 @@
+"""Writing a dataset as a new folder, in any of the formats that dcfg reads."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from darknet_cfg.data import visdrone
+from darknet_cfg.data.coco import coco_text
+from darknet_cfg.data.dataset import Dataset, Sample
+from darknet_cfg.data.layouts import NAMES_FILE
+from darknet_cfg.data.voc import voc_text
+from darknet_cfg.data.yolo import yolo_text
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Image
+from darknet_cfg.formats.files import StrPath
+from darknet_cfg.formats.names import names_to_bytes
+from darknet_cfg.images import copy_upright, write_image
+from darknet_cfg.progress import SILENT, Progress
+
+# For each format: the folders of its pictures and labels, and a label's suffix and text.
+_LAYOUTS = {
+    "yolo": ("images", "labels", ".txt", yolo_text),
+    "voc": ("JPEGImages", "Annotations", ".xml", voc_text),
+    "coco": ("images", "", "", None),
+    "visdrone": ("images", "annotations", ".txt", visdrone.visdrone_text),
+    "darknet": ("obj", "obj", ".txt", yolo_text),
+}
+FORMATS = tuple(_LAYOUTS)
+
+_MARK = ".dcfg-dataset"  # only a folder that has it is ever replaced
+_DARKNET_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp")
+
+#: A sample, and its pixels where no file holds them yet.
+Entry = tuple[Sample, Image | None]
+
+
+def write_dataset(
+    dataset: Dataset,
+    folder: StrPath,
+    to: str = "yolo",
+    *,
+    force: bool = False,
+    more: Iterable[Entry] = (),
+    more_count: int = 0,
+    progress: Progress = SILENT,
+) -> Counter[str]:
+    """`dataset` is settled. Gives the number of pictures written, by split."""
+    if to not in _LAYOUTS:
+        raise DcfgError(f"there is no format {to!r}", f"choose {' or '.join(FORMATS)}")
+    names = dataset.names
+    if to == "visdrone" and set(names) <= set(visdrone.NAMES):
+        names = visdrone.NAMES
+    pictures, labels, suffix, text_of = _LAYOUTS[to]
+    class_of = {name: number for number, name in enumerate(names)}
+    entries = (x for part in (((x, None) for x in dataset.samples), more) for x in part)
+    written: dict[str, list[Sample]] = {}
+    with _replacing(Path(folder), dataset, force) as draft:
+        stems: set[str] = set()
+        for sample, pixels in progress.track(entries, len(dataset.samples) + more_count, "Writing"):
+            part = draft / sample.split
+            if sample.split not in written:
+                for name in (pictures, labels):
+                    (part / name).mkdir(parents=True, exist_ok=True)
+            stem = _unused(sample.image.stem, stems)
+            target = part / pictures / f"{stem}{sample.image.suffix.lower()}"
+            if to == "darknet" and target.suffix not in _DARKNET_SUFFIXES:
+                target = target.with_suffix(".png")
+            if pixels is None:
+                copy_upright(sample.image, target)
+            else:
+                write_image(target, pixels)
+            sample = sample._replace(image=target)
+            written.setdefault(sample.split, []).append(sample)
+            if text_of:
+                (part / labels / f"{stem}{suffix}").write_bytes(text_of(sample, class_of).encode())
+        for path, text in _indexes(draft, to, written, names).items():
+            path.write_bytes(text.encode(errors="surrogateescape"))
+        if not (dataset.numbered and to == "yolo"):
+            (draft / NAMES_FILE).write_bytes(names_to_bytes(names))
+    return Counter({split: len(samples) for split, samples in written.items()})
+
+
+def losses(dataset: Dataset, to: str) -> list[str]:
+    """What the format cannot hold, in words."""
+    truths = [truth for sample in dataset.samples for truth in sample.truths]
+    crowds, hard = (sum(getattr(x, flag) for x in truths) for flag in ("crowd", "difficult"))
+    regions, plain = sum(len(x.ignored) for x in dataset.samples), to in ("yolo", "darknet")
+    found = [
+        (crowds * (to != "coco"), "crowds are " + ("left out" if plain else "marked difficult")),
+        (hard * plain, "difficult objects become ordinary ones"),
+        (regions * plain, "ignored regions are left out"),
+    ]
+    return [f"{count:,} {fate}" for count, fate in found if count]
+
+
+def require_free(folder: Path, dataset: Dataset | None, force: bool) -> None:
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not (folder / _MARK).exists():
+        raise DcfgError("this is neither new nor an empty folder", "choose another -o", folder)
+    inputs = {dataset.path, *(x.image.parent for x in dataset.samples)} if dataset else set()
+    if any(path.resolve().is_relative_to(folder.resolve()) for path in inputs):
+        raise DcfgError("this holds an input, so it is not replaced", "choose another -o", folder)
+    if not force:
+        raise DcfgError("this folder holds a dataset", "choose another -o, or pass --force", folder)
+
+
+@contextmanager
+def _replacing(folder: Path, dataset: Dataset, force: bool) -> Iterator[Path]:
+    """A draft, which takes the folder's place once it is whole."""
+    require_free(folder, dataset, force)
+    folder = folder.resolve()
+    if folder == Path.cwd():
+        raise DcfgError("this is the current folder", "name a new one with -o", folder)
+    draft, old = (folder.with_name(f".{folder.name}.{os.getpid()}.{x}") for x in ("part", "old"))
+    try:
+        draft.mkdir(parents=True)
+        (draft / _MARK).touch()
+        yield draft
+        if folder.exists():
+            folder.rename(old)
+        draft.rename(folder)
+    except OSError as error:
+        raise DcfgError(f"cannot write this dataset: {error.strerror}", at=folder) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def _unused(stem: str, taken: set[str]) -> str:
+    """Pictures from several folders may share a name, and some file systems ignore case."""
+    name, number = stem, 1
+    while name.lower() in taken or name.lower() == "classes":
+        number = max(number + 1, len(taken))
+        name = f"{number}-{stem}"
+    taken.add(name.lower())
+    return name
+
+
+def _indexes(
+    root: Path, to: str, written: Mapping[str, Sequence[Sample]], names: Sequence[str]
+) -> dict[Path, str]:
+    """The files that describe many pictures."""
+    if to == "coco":
+        return {root / x / "instances.json": coco_text(written[x], names) for x in written}
+    if to != "darknet":
+        return {}
+    lists: dict[str, str] = {}
+    for split, samples in written.items():
+        key = {"val": "valid", "": "train"}.get(split, split)
+        lines = (f"{x.image.relative_to(root).as_posix()}\n" for x in samples)
+        lists[key] = lists.get(key, "") + "".join(lines)
+    keys = "".join(f"{key} = {key}.txt\n" for key in lists)
+    data = f"classes = {len(names)}\n{keys}names = {NAMES_FILE}\nbackup = .\n"
+    return {root / "dataset.data": data} | {root / f"{key}.txt": x for key, x in lists.items()}

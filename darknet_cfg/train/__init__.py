@@ -1,0 +1,1 @@
+"""Training through Darknet: the process, its log, the run folder and sparsity."""

@@ -1,0 +1,56 @@
+"""Why a run of Darknet failed, in words that say what to do."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterable
+from pathlib import Path
+
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.graph.network import Network
+from darknet_cfg.review.rules.training import random_size
+from darknet_cfg.review.subjects import Model
+from darknet_cfg.train.process import LOG
+from darknet_cfg.train.program import Darknet
+from darknet_cfg.train.record import LAST, Record
+
+_KILLED = (-9, 137)  # as a signal, and as `docker` or a shell reports it
+
+
+def diverged(what: str, record: Record, folder: Path, darknet: Darknet) -> DcfgError:
+    last = "There is no finite checkpoint"
+    if record.rows:
+        last = f"The last finite checkpoint is {folder / LAST}.weights"
+        last += f", from iteration {record.rows[-1].iteration}"
+    build = "; on a CPU, also build Darknet with -fno-finite-math-only" * (not darknet.gpu)
+    return DcfgError(f"{what}. {last}", f"lower --learning-rate{build}", folder / LOG)
+
+
+def out_of_memory(said: str, network: Network, folder: Path) -> DcfgError:
+    sizes = [f": random makes {x.message}" for x in random_size(Model(network.cfg))]
+    parts = network.net.section.get("subdivisions") or "1"
+    return DcfgError(
+        f"Darknet ran out of memory ({said})"
+        + "".join(sizes).replace("training starts", "it start"),
+        f"raise subdivisions from {parts}"
+        + ", or set random=0" * bool(sizes)
+        + " (dcfg edit --set)",
+        folder / LOG,
+    )
+
+
+def stopped(
+    status: int, reached: int, said: Iterable[str], network: Network, folder: Path
+) -> DcfgError:
+    """Darknet ended before it had saved the weights of its last iteration."""
+    if status in _KILLED:
+        return out_of_memory("probably: it was killed", network, folder)
+    how = f"exit status {status}"
+    if status < 0:
+        how = signal.strsignal(-status) or how
+    when = f"after iteration {reached}" if reached else "without training one iteration"
+    return DcfgError(
+        f"Darknet ended {when} ({how}). It said: {' / '.join(said) or 'nothing'}",
+        "once the cause is gone, the same command resumes",
+        folder / LOG,
+    )

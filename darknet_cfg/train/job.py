@@ -1,0 +1,172 @@
+"""A training, checked and planned before anything is written."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from darknet_cfg.data.dataset import Dataset
+from darknet_cfg.data.settling import settled
+from darknet_cfg.data.splitting import split
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.files import StrPath
+from darknet_cfg.formats.names import match_names
+from darknet_cfg.formats.values import to_int
+from darknet_cfg.graph.network import Network
+from darknet_cfg.progress import Progress
+from darknet_cfg.train import fitting
+from darknet_cfg.train.program import Darknet, find_darknet
+from darknet_cfg.train.sparsity import Scales
+
+MAX_VALIDATION = 500  # pictures; each checkpoint is scored on this many at most
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    valid: StrPath | None = None
+    iterations: int | None = None
+    epochs: float | None = None
+    batch: int | None = None
+    learning_rate: float | None = None
+    #: The strength of the L1 penalty, or "auto" for the one that kills `rate` of the channels.
+    sparsity: float | Literal["auto"] = 0.0
+    rate: float = 0.3
+    darknet: str | Sequence[str] | None = None
+    gpus: str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        counts = (self.iterations, self.epochs, self.learning_rate)
+        strength = 0 if self.sparsity == "auto" else self.sparsity
+        for valid, problem in (
+            (self.iterations is None or self.epochs is None, "give iterations or epochs, not both"),
+            (
+                all(x is None or 0 < x < 1e9 for x in counts),
+                "iterations, epochs and rates are above 0",
+            ),
+            (self.batch is None or 2 <= self.batch <= 100_000, "a batch has at least 2 pictures"),
+            (not isinstance(strength, str) and 0 <= strength < 1e9, "sparsity is auto or a number"),
+            (0 < self.rate < 1, "rate is a share of 1"),
+            (not self.gpus or all(map(str.isdecimal, self.gpus.split(","))), "gpus is like 0,1"),
+        ):
+            if not valid:
+                raise DcfgError(problem)
+
+
+@dataclass(frozen=True)
+class Job:
+    options: TrainOptions
+    darknet: Darknet
+    #: With the user's cfg, as the result will have it; and with the keys that Darknet trains by.
+    model: Network
+    working: Network
+    #: Their classes have the model's names.
+    training: Dataset
+    validation: Dataset
+    iterations: int
+
+    @property
+    def batch(self) -> int:
+        return fitting.batch_of(self.working.net.section)
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides the result. Mini-batches and the computer may change."""
+        options, net = self.options, self.working.net.section
+        settings = self.iterations, self.batch, net.get("learning_rate"), options.seed
+        graph = [(x.kind, x.shape, x.settings) for x in self.model.layers]
+        labels = [
+            [(x.image.name, x.size, x.truths) for x in part.samples]
+            for part in (self.training, self.validation)
+        ]
+        sparsity = options.sparsity, options.sparsity == "auto" and options.rate
+        digest = hashlib.sha256(ascii([settings, sparsity, graph, labels]).encode())
+        for array in (x for named in self.model.require_weights() for x in named.values()):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+
+def planned(network: Network, data: StrPath, options: TrainOptions, progress: Progress) -> Job:
+    darknet, say = find_darknet(options.darknet), progress.note
+    if options.gpus and not darknet.gpu and darknet.fork != "pjreddie":
+        raise DcfgError("this Darknet was built without GPU support", "leave out --gpus")
+    training, validation = _parts(data, options, progress)
+    model, name_of = fitting.for_dataset(network, training, options.seed, say)
+    others = match_names(validation.names, model.names) | name_of
+    training, validation = _renamed(training, name_of, model), _renamed(validation, others, model)
+    for part, purpose in ((training, "train on"), (validation, "validate on")):
+        if all(x.crowd or x.difficult for sample in part.samples for x in sample.truths):
+            raise DcfgError(f"there is no object to {purpose}", "label more pictures", part.path)
+
+    net = fitting.with_batch(model.net.section, options.batch, say)
+    if options.learning_rate:
+        net = net.set("learning_rate", np.format_float_positional(options.learning_rate))
+    iterations = options.iterations or to_int(net.get("max_batches") or "0")
+    if options.epochs:
+        iterations = math.ceil(options.epochs * len(training.samples) / fitting.batch_of(net))
+    if iterations < 1:
+        remedy = "give --epochs or --iterations"
+        raise DcfgError("the cfg has no max_batches above 0", remedy, net.place("max_batches"))
+    boxes, sparse = max(len(sample.truths) for sample in training.samples), bool(options.sparsity)
+    working = fitting.for_darknet(model, net, darknet, iterations, boxes, say, in_parts=sparse)
+    fitting.require_trainable(working, darknet)
+    if sparse:
+        _require_sparsifiable(model, options, iterations)
+    if network.header.seen:
+        start = network.header.seen // max(1, fitting.batch_of(net))
+        past = ", past the end" * (start >= iterations)
+        say(f"Darknet would take these weights for iteration {start:,}{past}; starting at 0.")
+    return Job(options, darknet, model, working, training, validation, iterations)
+
+
+def _parts(data: StrPath, options: TrainOptions, progress: Progress) -> tuple[Dataset, Dataset]:
+    """By `valid`, else by the dataset's own splits, else by a seeded one."""
+    whole = settled(data, progress=progress, decode=True).usable()
+    counts = Counter(x.kind for x in whole.problems if x.severity == "warning")
+    if counts:
+        listing = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+        progress.note(f"Mended for this run: {listing}. `dcfg dataset check` lists them.")
+    training = whole.with_samples(x for x in whole.samples if x.split in ("", "train"))
+    validation = whole.part("val")
+    if not training.samples:
+        raise DcfgError("all its pictures are for validation or testing", at=whole.path)
+    if options.valid:
+        validation = settled(options.valid, progress=progress).usable()
+        validation = validation.part("val") if validation.part("val").samples else validation
+        held = {sample.image.resolve() for sample in validation.samples}
+        training = training.with_samples(
+            x for x in training.samples if x.image.resolve() not in held
+        )
+    elif not validation.samples:
+        divided = split(training, seed=options.seed)
+        training, validation = divided.part("train"), divided.part("val")
+        progress.note("The data has no validation split, so 15% of it is held back.")
+    order = np.random.default_rng(options.seed).permutation(len(validation.samples))
+    return training, validation.with_samples(
+        validation.samples[i] for i in sorted(order[:MAX_VALIDATION])
+    )
+
+
+def _renamed(dataset: Dataset, name_of: dict[str, str], model: Network) -> Dataset:
+    samples = (
+        x._replace(truths=[y._replace(name=name_of[y.name]) for y in x.truths if y.name in name_of])
+        for x in dataset.samples
+    )
+    return replace(dataset.with_samples(samples), names=model.class_names, numbered=not model.names)
+
+
+def _require_sparsifiable(model: Network, options: TrainOptions, iterations: int) -> None:
+    most = Scales.of(model).below(1e9).rate
+    if not most:
+        raise DcfgError("it has no prunable channel with a batch norm", at=model.cfg.path)
+    if options.sparsity == "auto" and options.rate > most:
+        remedy = f"the nearest that can is --rate {math.floor(100 * most) / 100:g}"
+        raise DcfgError("that rate cannot be met: every layer keeps a channel", remedy)
+    if iterations < 10:
+        raise DcfgError("sparsity is applied between runs", "give at least 10 iterations")

@@ -1,0 +1,51 @@
+"""What Darknet's output says, line by line, in any of the three forks' words."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_NUMBER = r"[-+]?(?:nan|inf|[0-9]+\.?[0-9]*(?:e[-+]?[0-9]+)?)"
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_START = r"(?:^|\s)(?P<iteration>[0-9]{1,12}): "
+_LOSS, _RATE = rf"(?P<loss>{_NUMBER})(?:\(ind\))?", rf"(?P<rate>{_NUMBER})"
+_STEPS = (
+    re.compile(rf"{_START}{_LOSS}, \S+ avg(?: loss)?, {_RATE} rate", re.IGNORECASE),
+    re.compile(rf"{_START}loss={_LOSS}, avg loss=.*?rate={_RATE}", re.IGNORECASE),
+)
+_SAVING = re.compile(r"Saving weights to \S*?([\w.-]+\.(?:weights|backup))")
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|ALLOC_FAILED|(?:[cm]|re)alloc error|Failed to (?:[cm]|re)alloc|bad_alloc",
+    re.IGNORECASE,
+)
+
+
+class Step(NamedTuple):
+    iteration: int
+    loss: float
+    rate: float
+
+
+class Saving(NamedTuple):
+    """Darknet has begun to write this file of the backup folder."""
+
+    name: str
+
+
+class OutOfMemory(NamedTuple):
+    line: str
+
+
+def parse_line(line: str) -> Step | Saving | OutOfMemory | None:
+    """A `nan` in the line of one head is harmless, and gives nothing."""
+    line = plain(line)
+    if match := _SAVING.search(line):
+        return Saving(match[1])
+    for pattern in _STEPS:
+        if match := pattern.search(line):
+            return Step(int(match["iteration"]), float(match["loss"]), float(match["rate"]))
+    return OutOfMemory(line.strip()) if _OUT_OF_MEMORY.search(line) else None
+
+
+def plain(line: str) -> str:
+    return "".join(x if x.isprintable() else " " for x in _COLOUR.sub("", line[:1000]))

@@ -1,0 +1,112 @@
+"""The run folder: what a training has done so far, in files from which it can go on."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock, Timeout
+
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.files import read_text, write_files
+from darknet_cfg.train import process, staging
+
+FORMAT = 1
+RECORD, TABLE, PLOT, WORKING = "run.json", "log.csv", "progress.png", "run"
+BEST, LAST = "best", "last"
+
+_LOCK = ".lock"
+_MAX_BYTES = 100_000_000
+
+
+class Row(NamedTuple):
+    """One checkpoint."""
+
+    iteration: int
+    #: The mean since the checkpoint before.
+    training_loss: float | None
+    validation_loss: float
+    map50: float
+    map: float
+    learning_rate: float | None
+    #: The share of the prunable channels that are dead.
+    dead: float
+    #: The count of |gamma| in equal bins from 0 to twice the layer's usual size.
+    gammas: list[int]
+
+
+@dataclass
+class Record:
+    #: A digest of the model, the data and the options. Only the same one resumes a run.
+    job: str
+    iterations: int
+    rows: list[Row] = field(default_factory=list)
+    best: Row | None = None
+
+    def save(self, folder: Path) -> None:
+        rows = {"rows": [x._asdict() for x in self.rows], "best": self.best and self.best._asdict()}
+        text, table = json.dumps({"format": FORMAT, **asdict(self), **rows}), io.StringIO()
+        csv.writer(table).writerows([Row._fields[:-1], *(row[:-1] for row in self.rows)])
+        write_files({folder / RECORD: [text.encode()]})
+        write_files({folder / TABLE: [table.getvalue().encode()]})
+
+
+@contextmanager
+def opened(folder: Path, fresh: Record, inputs: Iterable[Path], *, force: bool) -> Iterator[Record]:
+    """The folder's own record if it is of the same job, else `fresh`; locked against others."""
+    used = any(x.name != _LOCK for x in folder.iterdir()) if folder.is_dir() else folder.exists()
+    if used and not (folder / RECORD).exists():
+        raise DcfgError("this is neither empty nor a run folder", "choose another -o", folder)
+    for path in inputs:
+        if path.resolve().is_relative_to(folder.resolve()):
+            raise DcfgError(f"this run would write over {path}", "choose another -o", folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise DcfgError(
+            "another training runs here", "wait, or choose another -o", folder
+        ) from error
+    try:
+        record = _read(folder / RECORD) if (folder / RECORD).exists() and not force else None
+        if record and record.job != fresh.job and record.rows:
+            raise DcfgError(
+                "this holds a run with another model, other data or other options",
+                "repeat its command to resume it, choose another -o, or pass --force to replace it",
+                folder,
+            )
+        if not (record and record.job == fresh.job):
+            _clear(folder)
+            (record := fresh).save(folder)
+        yield record
+    finally:
+        lock.release()
+
+
+def _read(path: Path) -> Record:
+    try:
+        content = json.loads(read_text(path, _MAX_BYTES, "run record"))
+        if content["format"] > FORMAT:
+            raise DcfgError("a later dcfg wrote this run", "upgrade dcfg", path)
+        rows, best = [Row(**row) for row in content["rows"]], content["best"]
+        return Record(content["job"], content["iterations"], rows, best and Row(**best))
+    except (KeyError, TypeError, ValueError) as error:
+        remedy = "choose another -o, or pass --force to start anew"
+        raise DcfgError("this is not the record of a run", remedy, path) from error
+
+
+def _clear(folder: Path) -> None:
+    """Only what a run writes; the user may keep files of their own here."""
+    models = (f"{x}.{kind}" for x in (BEST, LAST, WORKING) for kind in ("cfg", "weights", "names"))
+    for name in (*models, TABLE, PLOT, process.LOG, staging.LIST, staging.DATA):
+        (folder / name).unlink(missing_ok=True)
+    for name in (staging.PICTURES, process.BACKUP):
+        shutil.rmtree(folder / name, ignore_errors=True)

@@ -1,0 +1,105 @@
+"""The L1 penalty on batch-norm scales (Tian et al. 2021), applied between runs of Darknet.
+
+Three things make channels really die, where the plain penalty only makes all scales small:
+
+- A layer's scales are brought back to their former size, since the next batch norm would undo a
+  common factor anyway. So the penalty only moves strength from weak channels to strong ones.
+- Channels that can only be pruned together shrink together, by their root mean square.
+- A channel that reaches zero also loses its bias and the weights that read it. Nothing then has a
+  gradient that could revive it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_cfg.formats.arrays import Array, Arrays, Mask
+from darknet_cfg.graph.folding import with_offset
+from darknet_cfg.graph.layer import Layer
+from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.rewrite.coupling import Coupling, couple, mixes
+from darknet_cfg.rewrite.levels import DEAD, signals
+from darknet_cfg.rewrite.planning import Plan, Planner
+from darknet_cfg.rewrite.scoring import gamma_scores
+
+_LEAST_KEPT = 0.1  # of its scale, for a channel that is due but has to wait for others
+_MOST_PULL = 0.9
+
+
+class Scales(NamedTuple):
+    """How a network's scales stand, relative to the root mean square of each layer's live ones."""
+
+    network: Network
+    coupling: Coupling
+    layer_sizes: dict[Layer, float]
+    #: Per unit; infinite for those that the gamma method cannot prune.
+    scores: Array
+
+    @classmethod
+    def of(cls, network: Network) -> Scales:
+        coupling, sizes = couple(network), dict[Layer, float]()
+        squares, members = np.zeros((2, len(coupling.fixed)))
+        for layer in network.layers:
+            if isinstance(layer, Conv) and "gamma" in layer.layout:
+                gamma = network.arrays_of(layer)["gamma"]
+                sizes[layer] = _size(gamma)
+                np.add.at(squares, coupling.units[layer], np.square(gamma / sizes[layer]))
+                np.add.at(members, coupling.units[layer], 1)
+        ranked = np.isfinite(gamma_scores(coupling, signals(network))) & (members > 0)
+        scores = np.where(ranked, np.sqrt(squares / np.maximum(members, 1)), np.inf)
+        return cls(network, coupling, sizes, scores)
+
+    def below(self, pull: float) -> Plan:
+        planner = Planner(self.coupling, self.scores)
+        return planner.plan(planner.steps_below(max(DEAD, pull * (1 + 1e-6))))
+
+    def pull_for(self, rate: float, turns: int) -> float:
+        """The pull with which, over this many turns, that share of the channels dies."""
+        if self.below(0).rate >= rate:
+            return 0
+        due = Planner(self.coupling, self.scores).smallest(lambda x: x.rate >= rate).threshold
+        if turns == 1:
+            return due
+        # Each turn widens a channel's distance from its layer's mean by 1 / (1 - pull).
+        return float(1 - (1 - min(due, 0.99)) ** (1 / turns))
+
+    def relative(self, pull: float) -> float:
+        """A pull on the scales as they are stored, as a share of their usual size."""
+        return min(_MOST_PULL, pull / float(np.median([*self.layer_sizes.values()])))
+
+    def shrunk(self, pull: float) -> Network:
+        """Every scale moved towards zero by this share of its layer's size."""
+        dead = ~self.below(pull).kept
+        factors = np.maximum(_LEAST_KEPT, 1 - pull / np.maximum(self.scores, 1e-30))
+        arrays: dict[Layer, Arrays] = {}
+        for layer, size in self.layer_sizes.items():
+            named, units = self.network.arrays_of(layer), self.coupling.units[layer]
+            gamma = named["gamma"] * np.where(dead, 0, factors)[units]
+            arrays[layer] = {**named, "gamma": (gamma * size / _size(gamma)).astype(np.float32)}
+        return _silenced(self.network.with_arrays(arrays), self.coupling, dead)
+
+
+def _size(gamma: Array) -> float:
+    return float(np.sqrt(np.square(gamma).sum() / max(1, np.count_nonzero(gamma)))) or 1.0
+
+
+def _silenced(network: Network, coupling: Coupling, dead: Mask) -> Network:
+    """Those units give zeros, and their readers get the constants that they gave as a bias."""
+    levels, arrays = signals(network), {}
+    for layer in (x for x in network.layers if "weights" in x.layout and "bias" in x.layout):
+        named = dict(network.arrays_of(layer))
+        if mixes(layer) and (lost := dead[coupling.units[layer.source]]).any():
+            groups, old = layer.groups if isinstance(layer, Conv) else 1, named["weights"]
+            weights = old.reshape(groups, len(old) // groups, len(lost) // groups, -1)
+            constants = np.where(lost, levels[layer.source].level, 0).reshape(groups, -1)
+            offset = np.einsum("gfct,gc->gf", weights, constants).ravel().astype(np.float32)
+            named["weights"] = (weights * ~lost.reshape(groups, 1, -1, 1)).reshape(old.shape)
+            named = dict(with_offset(named, offset))
+        alive = ~dead[coupling.units[layer]]
+        for name in ("bias", "gamma" if "gamma" in named else "weights"):
+            named[name] = (named[name].T * alive).T
+        arrays[layer] = named
+    return network.with_arrays(arrays)

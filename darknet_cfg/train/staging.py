@@ -1,0 +1,74 @@
+"""Laying a dataset out as Darknet needs it: plain paths, upright pictures, clean labels."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from darknet_cfg.data.dataset import Dataset, Sample
+from darknet_cfg.data.yolo import yolo_text
+from darknet_cfg.formats.names import names_to_bytes
+from darknet_cfg.graph.layer import Shape
+from darknet_cfg.images import picture_header, read_image, write_image
+from darknet_cfg.progress import Progress
+from darknet_cfg.runtime.threads import in_parallel
+
+# Not `images`: pjreddie's Darknet looks for the labels of such a folder in `labels`.
+PICTURES, LIST, NAMES, DATA = "pictures", "train.txt", "run.names", "run.data"
+
+_HEADROOM = 2  # pictures keep this many times the input's size, for Darknet's crops and zooms
+_SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
+_GREY = 127
+
+
+def stage(
+    dataset: Dataset, names: Sequence[str], shape: Shape, folder: Path, progress: Progress
+) -> None:
+    """`dataset` is settled, and its classes are among `names`."""
+    class_of = {name: number for number, name in enumerate(names)}
+    shutil.rmtree(folder / PICTURES, ignore_errors=True)
+    (folder / PICTURES).mkdir()
+
+    def put(numbered: tuple[int, Sample]) -> str:
+        number, sample = numbered
+        picture = _picture(sample, folder / PICTURES / f"{number:06}", shape)
+        picture.with_suffix(".txt").write_text(yolo_text(sample, class_of))
+        return f"{PICTURES}/{picture.name}\n"
+
+    staged = in_parallel(put, list(enumerate(dataset.samples)))
+    lines = "".join(progress.track(staged, len(dataset.samples), "Staging"))
+    (folder / NAMES).write_bytes(names_to_bytes(f"class{i}" for i in range(len(names))))
+    (folder / LIST).write_text(lines)
+
+
+def _picture(sample: Sample, stem: Path, shape: Shape) -> Path:
+    """A link to the user's file, unless that has to be turned, shrunk or painted over."""
+    header, (height, width) = picture_header(sample.image), sample.size
+    zoom = _HEADROOM * max(shape.h / height, shape.w / width)
+    hidden = [*sample.ignored, *(truth.xyxy for truth in sample.truths if truth.crowd)]
+    suffix = _SUFFIXES.get(header.format)
+    target = stem.with_suffix(suffix or ".png")
+    if suffix and not (header.turned or hidden or zoom < 1):
+        try:
+            os.link(sample.image.resolve(), target)
+        except OSError:
+            shutil.copyfile(sample.image, target)
+        return target
+    pixels = read_image(sample.image)
+    # Darknet would learn unlabelled objects as background.
+    painted = pixels.copy() if hidden else pixels
+    for left, top, right, bottom in np.rint(hidden).astype(int):
+        painted[top:bottom, left:right] = _GREY
+    for truth in (x for x in sample.truths if hidden and not x.crowd):
+        left, top, right, bottom = map(round, truth.xyxy)
+        painted[top:bottom, left:right] = pixels[top:bottom, left:right]
+    if zoom < 1:
+        size = max(1, round(zoom * width)), max(1, round(zoom * height))
+        painted = np.asarray(cv2.resize(painted, size, interpolation=cv2.INTER_AREA), np.uint8)
+    write_image(target, painted)
+    return target

@@ -1,0 +1,388 @@
+"""`dcfg train`: for real with Debian's Darknet and AlexeyAB's; a stand-in only provokes failures."""
+
+import csv
+import json
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.datasets import picture, put, squares
+from support.judges import run_darknet
+from support.networks import (
+    assert_same_outputs,
+    conv,
+    head,
+    linear,
+    net,
+    random_detector,
+    route,
+    run,
+    seeded,
+    shortcut,
+    with_arrays,
+)
+
+import darknet_cfg
+from darknet_cfg.data.settling import settled
+from darknet_cfg.formats.weights import Header
+from darknet_cfg.graph.layer import Shape
+from darknet_cfg.graph.storage import read_arrays
+from darknet_cfg.images import read_image
+from darknet_cfg.progress import SILENT
+from darknet_cfg.runtime.numpy_engine import NumpyEngine
+from darknet_cfg.runtime.preprocessing import to_input
+from darknet_cfg.train import fitting, record
+from darknet_cfg.train.log import OutOfMemory, Saving, Step, parse_line
+from darknet_cfg.train.loss import picture_loss
+from darknet_cfg.train.program import Darknet
+from darknet_cfg.train.sparsity import Scales
+from darknet_cfg.train.staging import stage
+from darknet_cfg.train.workarounds import patched
+
+STAND_IN = Path(__file__).with_name("support") / "stand_in.py"
+KEYS = {"batch": 8, "learning_rate": 0.004, "burn_in": 20, "max_batches": 300, "decay": 0.0005}
+SMALL = (
+    net(32, 32, **KEYS, policy="steps", steps="240,270", scales=".1,.1")
+    + conv(8, 3, stride=2)
+    + conv(16, 3, stride=2)
+    + conv(16, 3)
+    + shortcut(-2)
+    + conv(24, 3, stride=2)
+    + conv(24, 3)
+    + head("0,1", anchors="10,10, 14,14", jitter=0.1, ignore_thresh=0.7)
+)
+
+
+@pytest.fixture
+def small(dcfg, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    squares("My Drive/données", 40)
+    Path("my net.v2.cfg").write_text(SMALL)
+    return "train 'my net.v2.cfg' --data 'My Drive/données' -o 'my run'"
+
+
+@pytest.fixture(params=["debian", "alexeyab"])
+def real(request):
+    if request.param == "alexeyab":
+        return request.getfixturevalue("darknet")
+    return shutil.which("darknet") or pytest.skip("needs Debian's package `darknet`")
+
+
+def failing(failure):
+    return ["--darknet", shlex.join([sys.executable, str(STAND_IN), failure])]
+
+
+def snapshot(folder):
+    return {x: x.read_bytes() for x in Path(folder).rglob("*") if x.is_file()}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
+
+
+def test_r29_a_real_darknet_learns_from_a_folder_with_spaces(dcfg, small, real):
+    before = snapshot("My Drive")
+    report = dcfg.json(small, "--darknet", real)
+    assert report["map50"] > 0.7
+    assert snapshot("My Drive") == before
+    best = darknet_cfg.load("my run/best.cfg")
+    assert (best.cfg.dumps().count("["), best.names) == (SMALL.count("["), ("blue", "red"))
+    assert darknet_cfg.eval(best, "My Drive/données").map50 > 0.7
+    rows = list(csv.DictReader(Path("my run/log.csv").read_text().splitlines()))
+    assert max(float(x["map50"]) for x in rows) == report["map50"]
+    assert rows[-1]["iteration"] == "300"
+    assert float(rows[-1]["training_loss"]) < 0.7 * float(rows[0]["training_loss"])
+    assert Path("my run/progress.png").read_bytes().startswith(b"\x89PNG")
+    assert "complete already" in dcfg(small, "--darknet", real).stderr
+    assert "other options" in dcfg.error(f"{small} --iterations 10 --darknet", real)
+
+
+def test_sparsity_kills_channels_that_stay_dead_and_prune_exactly(dcfg, small, real):
+    report = dcfg.json(f"{small} --iterations 200 --sparsity auto --rate 0.4 --darknet", real)
+    dead = [row["dead"] for row in report["history"]]
+    assert dead == sorted(dead)
+    assert 0.4 <= report["dead"] < 0.5
+    best = darknet_cfg.load("my run/best.cfg")
+    pruned = darknet_cfg.prune(best, 0.4, method="gamma")
+    assert pruned.params < 0.6 * best.params
+    assert_same_outputs(best, pruned)
+
+
+def test_r17_a_high_seen_is_reset_and_a_prefix_or_other_classes_will_do(dcfg, small, real):
+    network = replace(seeded(SMALL), header=Header(seen=32_012_800), names=("red", "green"))
+    network.save("seen")
+    network.save_weights("seen.conv.3", layers=3)
+    command = "--data 'My Drive/données' --epochs 2 --darknet"
+    result = dcfg(f"train seen.cfg {command}", real)
+    assert "iteration 4,001,600, past the end" in result.stderr
+    assert "2 classes, 1 of them new" in result.stderr
+    assert "of 9." in result.stdout  # 34 pictures, twice, in batches of 8
+    assert "Layers 3 to 7 start" in dcfg(f"train seen.cfg seen.conv.3 -o p {command}", real).stderr
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_after_ctrl_c_or_a_kill_the_same_command_resumes(dcfg, small, real, how):
+    words = [*shlex.split(small), "--iterations", "200", "--sparsity", "0.01", "--darknet", real]
+    child = subprocess.Popen([Path(sys.executable).with_name("dcfg"), *words])
+    wait_for(Path("my run/last.cfg").exists)
+    assert "another training" in dcfg.error("", *words)
+    child.send_signal(how)
+    assert child.wait() != 0
+    result = dcfg("", *words, "--json")
+    assert "Resuming at iteration" in result.stderr
+    iterations = [row["iteration"] for row in json.loads(result.stdout)["history"]]
+    assert iterations == sorted(set(iterations))
+    assert (iterations[0], iterations[-1]) == (10, 200)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_darknet_is_left_running(small, how):
+    words = [*shlex.split(small), *failing("hang"), "--gpus", "0, 1"]
+    child, told = (
+        subprocess.Popen([Path(sys.executable).with_name("dcfg"), *words]),
+        Path("my run/stand-in.txt"),
+    )
+    wait_for(lambda: told.exists() and told.read_text())
+    pid, arguments = told.read_text().split("\n")
+    assert arguments == "train run.data run.cfg run.weights -dont_show -gpus 0,1"
+    assert is_running(pid)
+    child.send_signal(how)
+    child.wait()
+    wait_for(lambda: not is_running(pid))
+
+
+def test_r34_nan_stops_the_run_and_names_the_last_finite_checkpoint(dcfg, small):
+    message = dcfg.error(small, *failing("nan"))
+    assert "at iteration 7" in message
+    assert f"{Path('my run/last.weights')}, from iteration 5" in message
+    assert not is_running(Path("my run/stand-in.txt").read_text().split()[0])
+    assert "biases of layer 0" in dcfg.error(small, "--force", *failing("nan-weights"))
+
+
+def test_r35_out_of_memory_at_a_size_nobody_set(dcfg, small):
+    dcfg("new yolov4 --cfg-only")
+    message = dcfg.error("train yolov4.cfg --data 'My Drive'", *failing("memory"))
+    assert "896x896, 2.17 times the pixels" in message
+    assert "raise subdivisions from 8, or set random=0" in message
+
+
+def test_zero_iterations_and_a_crash_are_failures(dcfg, small):
+    assert "without training one iteration" in dcfg.error(small, *failing("nothing"))
+    assert "after iteration 1 (Aborted)" in dcfg.error(small, *failing("crash"))
+    assert not Path("my run/best.cfg").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message", "code"),
+    [
+        ("--darknet no-such-program", "github.com/AlexeyAB/darknet", 1),
+        (f"--darknet '{sys.executable} --version'", "does not answer as Darknet", 1),
+        ("--iterations 5 --epochs 5", "not both", 2),
+        ("--rate 0.5", "--sparsity auto", 2),
+        ("--sparsity much", "not a valid", 2),
+        ("--sparsity auto --rate 0.99", "nearest that can", 1),
+        ("--gpus '0;rm'", "gpus is like", 1),
+        ("--valid 'My Drive'", "no object to train on", 1),
+        ("-o 'My Drive'", "neither empty nor a run folder", 1),
+    ],
+    ids=range(9),
+)
+def test_all_is_checked_before_anything_is_written(
+    dcfg, small, monkeypatch, options, message, code
+):
+    monkeypatch.setenv("DARKNET", failing("crash")[1])
+    before = snapshot(".")
+    assert message in dcfg(f"{small} {options}", code=code).stderr
+    assert snapshot(".") == before
+
+
+def test_debians_darknet_is_refused_where_it_would_misread_the_network(dcfg, small):
+    program = shutil.which("darknet") or pytest.skip("needs Debian's package `darknet`")
+    dcfg("new yolov4-tiny --classes 2 --cfg-only")
+    message = dcfg.error("train yolov4-tiny.cfg --data 'My Drive' --darknet", program)
+    assert "ignores a route's groups" in message
+    assert '"D703"' in dcfg("check --json --target pjreddie yolov4-tiny.cfg", code=1).stdout
+
+
+def test_a_run_folder_of_format_1_opens_and_a_later_one_is_refused(dcfg):
+    row = dict(zip(record.Row._fields, (10, 2.5, 3.0, 0.5, 0.25, 0.001, 0.0, [1, 2]), strict=True))
+    assert list(row) == [
+        *("iteration", "training_loss", "validation_loss", "map50", "map", "learning_rate"),
+        *("dead", "gammas"),
+    ]
+    stored = {"format": 1, "job": "j", "iterations": 20, "rows": [row], "best": row}
+    put("run/run.json", json.dumps(stored))
+    with record.opened(Path("run"), record.Record("j", 20), [], force=False) as found:
+        assert found.best == found.rows[0] == record.Row(**row)
+    put("run/run.json", json.dumps(stored | {"format": 2}))
+    with pytest.raises(darknet_cfg.DcfgError, match="later dcfg"):
+        record.opened(Path("run"), record.Record("j", 20), [], force=False).__enter__()
+
+
+@pytest.mark.parametrize(
+    ("line", "event"),
+    [
+        ("\x1b[H\x1b[J12/50: loss=1.5 hours left=0.0\x07", None),
+        (" 12: 1.5, 1.4 avg loss, 0.001000 rate, 1.0 seconds, 448 images", Step(12, 1.5, 0.001)),
+        ("12: 1.500000, 1.400000 avg, 0.000010 rate, 0.1 seconds", Step(12, 1.5, 1e-5)),
+        (
+            "\x1b[1;37m12\x1b[0m: loss=\x1b[1;31m1.500\x1b[0m, avg loss=1.4, last=none, rate=0.001,",
+            Step(12, 1.5, 0.001),
+        ),
+        ("Region 82 Avg IOU: -nan, Class: -nan, Obj: -nan, count: 0", None),
+        ("Saving weights to backup//run.backup", Saving("run.backup")),
+        ("CUDA Error: out of memory\n", OutOfMemory("CUDA Error: out of memory")),
+    ],
+)
+def test_each_forks_log(line, event):
+    assert parse_line(line) == event
+
+
+def test_keys_that_would_end_a_cpu_run_are_worked_around():
+    text = (
+        net(batch=1, mosaic=1, policy="poly") + conv(4) + conv(4, stopbackward=1) + head(random=1)
+    )
+    network, notes, cpu = seeded(text), [], Darknet([], "alexeyab", False, False)
+    start = fitting.with_batch(network.net.section, 6, notes.append)
+    working = fitting.for_darknet(network, start, cpu, 100, 300, notes.append, in_parts=True)
+    keys = ("batch", "subdivisions", "mosaic", "steps")
+    assert [working.net.section.get(key) for key in keys] == ["6", "2", None, "80,90"]
+    assert [x.section.get("learning_rate") for x in working.layers] == ["0", "0", None, None]
+    assert [working.heads[0].section.get(key) for key in ("random", "max")] == ["0", "300"]
+    assert len(notes) == 5
+    with pytest.raises(darknet_cfg.DcfgError, match="zeros for relu6"):
+        fitting.require_trainable(seeded(net(), conv(4, activation="relu6"), head()), cpu)
+
+
+def test_staging_hides_ignored_regions_and_shrinks_large_pictures(dcfg):
+    picture("d/images/a.bmp", 400, 200, [("red", (0, 0, 200, 100))])
+    put("d/annotations/a.txt", "0,0,100,100,1,4,0,0\n0,0,200,100,0,0,0,0\n")
+    dataset = settled("d")
+    stage(dataset, dataset.names, Shape(3, 50, 50), Path(), SILENT)
+    pixels = read_image(Path("train.txt").read_text().strip())
+    assert pixels.shape == (100, 200, 3)
+    assert [pixels[25, x, 0] for x in (25, 75, 150)] == [230, 127, 40]
+    assert Path("pictures/000000.txt").read_text() == "3 0.125 0.25 0.25 0.5\n"
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 10**6))
+def test_the_workarounds_keep_the_function_and_come_off_again(seed):
+    network = seeded(random_detector(seed), seed=seed)
+    patch = patched(network, overwrites=True, accumulates=True)
+    dressed = patch.dressed(network.arrays)
+    assert_same_outputs(network, dressed)
+    np.testing.assert_equal(patch.undressed(dressed.arrays), network.arrays)
+    again = patched(dressed, overwrites=True, accumulates=True)
+    assert len(again.network.layers) == len(dressed.layers) > len(network.layers)
+
+
+STILL = {"batch": 2, "flip": 0, "momentum": 0, "decay": 0}
+BOXES = [("red", (5, 7, 14, 19)), ("blue", (18, 3, 25, 9))]
+
+
+def one_picture():
+    """Darknet trains on it unchanged, so that its loss and gradients can be worked out."""
+    picture("a.png", 32, 32, BOXES)
+    put(
+        "a.txt",
+        "".join(
+            f"{i} {(a + c) / 64} {(b + d) / 64} {(c - a) / 32} {(d - b) / 32}\n"
+            for i, (_, (a, b, c, d)) in enumerate(BOXES)
+        ),
+    )
+    put("train.txt", "a.png\n")
+    return to_input(read_image("a.png"), Shape(3, 32, 32))[None], np.array(
+        [x for _, x in BOXES]
+    ) / 32
+
+
+def trained(darknet, network):
+    log = run_darknet(darknet, network, Path(), "train", data="train=train.txt\nbackup=.\n")
+    steps = [x for x in map(parse_line, log.splitlines()) if isinstance(x, Step)]
+    return steps, read_arrays(Path("judged_final.weights"), network.layers, partial=False)[1]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale_x_y": 1.2, "iou_thresh": 0.3, "ignore_thresh": 0.2}]
+)
+def test_the_validation_loss_is_darknets_own(dcfg, darknet, options):
+    inputs, xyxy = one_picture()
+    body = conv(8, 3, batch_normalize=0, stride=4)
+    heads = head("0,1", jitter=0, **options) + route(0) + head("2,3", jitter=0, **options)
+    network = seeded(net(32, 32, **STILL, max_batches=1), body, heads)
+    network = with_arrays(
+        network, lambda x, arrays: arrays and np.clip(arrays["bias"], -1, 1, out=arrays["bias"])
+    )
+    outputs = [x[0] for x in NumpyEngine(network)(inputs)]
+    ours = picture_loss(network, outputs, xyxy, np.arange(2))
+    assert ours == pytest.approx(trained(darknet, network)[0][0].loss, rel=1e-3)
+
+
+def test_with_the_workarounds_darknets_gradient_is_right_and_without_them_it_is_not(dcfg, darknet):
+    """Two ways to write one network: only the second shares a layer and has a route."""
+    one_picture()
+    start, last = net(32, 32, **STILL, max_batches=3, learning_rate=1e-4), head("0,1,2,3", jitter=0)
+    first = conv(4, 3, batch_normalize=0, stride=4)
+    branched = seeded(start, first, linear(4), shortcut(-2), route(-1), route(-1), last)
+    straight = seeded(start, first, linear(4), last)
+    summed = branched.arrays[1]["weights"] + np.eye(4, dtype=np.float32)[..., None, None]
+    arrays = branched.arrays[0], {**branched.arrays[1], "weights": summed}, *branched.arrays[5:]
+    patch = patched(branched, overwrites=True, accumulates=True)
+    right, mended, wrong = (
+        trained(darknet, x)[1][0]["weights"] - branched.arrays[0]["weights"]
+        for x in (replace(straight, arrays=arrays), patch.dressed(branched.arrays), branched)
+    )
+    assert np.linalg.norm(mended - right) < 0.01 * np.linalg.norm(right)
+    assert np.linalg.norm(wrong - right) > 0.3 * np.linalg.norm(right)
+
+
+def test_the_nano_networks_loss_falls_in_darknet(dcfg, small, darknet):
+    dcfg("new nano --classes 2 --input 64")
+    report = dcfg.json(
+        "train nano.cfg --data 'My Drive' --iterations 100 --batch 8 --darknet", darknet
+    )
+    losses = [row["training_loss"] for row in report["history"]]
+    assert losses[-1] < 0.7 * losses[0]
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 10**6), st.integers(1, 6))
+def test_the_chosen_pull_kills_the_wanted_share_in_time(seed, turns):
+    network = seeded(random_detector(seed), seed=seed)
+    rate = min(0.3, Scales.of(network).below(1e9).rate)
+    for left in range(turns, 0, -1):
+        scales = Scales.of(network)
+        network = scales.shrunk(scales.pull_for(rate, left))
+    assert rate <= Scales.of(network).below(0).rate
+    assert_same_outputs(network, darknet_cfg.prune(network, rate, method="gamma"), 1e-5)
+
+
+def test_the_penalty_keeps_a_layers_size_and_a_dying_channels_constant():
+    def weaken(layer, arrays):
+        if layer.index == 0:
+            arrays["gamma"][:], arrays["bias"][0] = [1e-4, 1, 1, 1], 0.7
+
+    network = with_arrays(seeded(net(), conv(4), head()), weaken)
+    shrunk = Scales.of(network).shrunk(1e-3)
+    assert not np.any([shrunk.arrays[0]["bias"][0], *shrunk.arrays[1]["weights"][:, 0].ravel()])
+    np.testing.assert_allclose(shrunk.arrays[0]["gamma"], [0, *[0.75**0.5] * 3], rtol=1e-5)
+    restored = with_arrays(shrunk, lambda x, a: x.index or np.sign(a["gamma"], out=a["gamma"]))
+    np.testing.assert_allclose(run(restored)[0], run(network)[0], atol=1e-3)
