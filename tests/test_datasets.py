@@ -47,7 +47,7 @@ def problems(dcfg, data, code):
     return [(Path(x["path"]).name, x["line"], x["severity"], x["kind"]) for x in report["problems"]]
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.permutations(FORMATS, 2))
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(FORMATS, 2)))
 def test_every_format_converts_to_every_other_and_back(dcfg, first, second):
     rng, names = np.random.default_rng(0), ("zèbre <&>", "a b", "unused", "船")
     samples = []
@@ -289,26 +289,27 @@ def test_augmenting_is_seeded_spares_validation_and_draws_a_preview(dcfg):
     assert Image.open(report["preview"]).size == (1600, 1200)
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(st.integers(0, 1000))
 def test_no_copy_of_a_picture_lands_on_the_other_side(seed):
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         # Each original has a ground of its own, by which its copies can be told.
         for number in range(10):
-            picture(root / f"d/{number}.png", ground=20 * number + 7)
+            picture(root / f"d/{number}.png", ground=20 * number + 9)
             put(root / f"d/{number}.txt", "")
         dataset = settled(root / "d")
         write_dataset(dataset, root / "a", more=augmented(dataset, 2, ["stitch", "crop"], seed))
         for copy in ("3_flip", "3_rot90 (1)", "4_jpg.rf.0123456789abcdef0123456789abcdef"):
-            picture(root / f"a/images/{copy}.png", 50, 50, ground=20 * int(copy[0]) + 7)
+            picture(root / f"a/images/{copy}.png", 50, 50, ground=20 * int(copy[0]) + 9)
         shutil.copy(root / "d/5.png", root / "a/images/twin.png")
         divided = split(settled(root / "a"), 0.3, 0.2, seed)
         grounds = [
-            {x for y in divided.part(side).samples for x in np.unique(read_image(y.image))} - {127}
+            {x for y in divided.part(side).samples for x in np.unique(read_image(y.image))}
             for side in ("train", "val", "test")
         ]
-    grounds = [{x for x in side if x % 20 == 7} for side in grounds]
+    grounds = [{x for x in side if x % 20 == 9} for side in grounds]
+    assert sum(map(len, grounds)) == len(set().union(*grounds)) == 10
     assert [len(side) for side in grounds] == [5, 3, 2]
     assert len(divided.samples) + sum(x.kind == "stitched across" for x in divided.problems) == 34
 

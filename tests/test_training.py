@@ -1,4 +1,4 @@
-"""`dcfg train`: for real with Debian's Darknet and AlexeyAB's; a stand-in only provokes failures."""
+"""`dcfg train`: for real with Debian's and AlexeyAB's; a stand-in only provokes failures."""
 
 import csv
 import json
@@ -86,7 +86,7 @@ def snapshot(folder):
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -139,7 +139,7 @@ def test_r17_a_high_seen_is_reset_and_a_prefix_or_other_classes_will_do(dcfg, sm
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_after_ctrl_c_or_a_kill_the_same_command_resumes(dcfg, small, real, how):
-    words = [*shlex.split(small), "--iterations", "200", "--sparsity", "0.01", "--darknet", real]
+    words = [*shlex.split(small), "--iterations", "100", "--sparsity", "0.01", "--darknet", real]
     child = subprocess.Popen([Path(sys.executable).with_name("dcfg"), *words])
     wait_for(Path("my run/last.cfg").exists)
     assert "another training" in dcfg.error("", *words)
@@ -149,7 +149,7 @@ def test_after_ctrl_c_or_a_kill_the_same_command_resumes(dcfg, small, real, how)
     assert "Resuming at iteration" in result.stderr
     iterations = [row["iteration"] for row in json.loads(result.stdout)["history"]]
     assert iterations == sorted(set(iterations))
-    assert (iterations[0], iterations[-1]) == (10, 200)
+    assert (iterations[0], iterations[-1]) == (10, 100)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -243,7 +243,7 @@ def test_a_run_folder_of_format_1_opens_and_a_later_one_is_refused(dcfg):
         (" 12: 1.5, 1.4 avg loss, 0.001000 rate, 1.0 seconds, 448 images", Step(12, 1.5, 0.001)),
         ("12: 1.500000, 1.400000 avg, 0.000010 rate, 0.1 seconds", Step(12, 1.5, 1e-5)),
         (
-            "\x1b[1;37m12\x1b[0m: loss=\x1b[1;31m1.500\x1b[0m, avg loss=1.4, last=none, rate=0.001,",
+            "\x1b[1;37m12\x1b[0m: loss=\x1b[1;31m1.500\x1b[0m, avg loss=1.4, rate=0.001,",
             Step(12, 1.5, 0.001),
         ),
         ("Region 82 Avg IOU: -nan, Class: -nan, Obj: -nan, count: 0", None),

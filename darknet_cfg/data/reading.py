@@ -42,7 +42,7 @@ def read_leniently(data: StrPath, images: StrPath | None = None) -> Dataset:
             return voc.read_voc_split(path, folder)
         case ".txt":
             return textual.read_listed(path)
-    raise DcfgError("dcfg does not read such labels", FORMATS_HELP.lower(), path)
+    raise DcfgError("dcfg does not read such labels", f"give a{FORMATS_HELP[1:-1]}", path)
 
 
 def _read_folder(path: Path, images: Path | None) -> Dataset:
@@ -53,7 +53,7 @@ def _read_folder(path: Path, images: Path | None) -> Dataset:
     )
     if xml:
         return voc.read_voc(path, images)
-    as_text = bool(texts) and (bool(images) or textual.has_text_labels(path))
+    as_text = bool(texts and images) or textual.has_text_labels(path)
     if as_text:  # labelling tools leave json files of their own
         jsons = [x for x in jsons if b'"annotations"' in read_bytes(x, coco.MAX_BYTES, "json")]
     if jsons:
@@ -62,7 +62,9 @@ def _read_folder(path: Path, images: Path | None) -> Dataset:
         return textual.read_darknet(data[0])
     if as_text:
         return textual.read_text_folder(path, images)
-    raise DcfgError("no labels found here, or no pictures for them", FORMATS_HELP.lower(), path)
+    raise DcfgError(
+        "no labels found here, or no pictures for them", f"give a{FORMATS_HELP[1:-1]}", path
+    )
 
 
 def _read_jsons(path: Path, jsons: Sequence[Path], images: Path | None) -> Dataset:

@@ -47,6 +47,8 @@ def for_dataset(
     if len(set(matches.values())) == len(dataset.names) == network.classes:
         return network, matches
     changed, untrained = with_classes(network, dataset.names, seed)
+    if changed.classes == network.classes:  # the user's schedule was written for as many
+        changed = edited(changed, {changed.net: network.net.section})
     if network.names or changed.classes != network.classes:
         say(f"The heads now have the data's {changed.classes} classes, {untrained} of them new.")
     return changed, dict(zip(dataset.names, changed.names, strict=True))

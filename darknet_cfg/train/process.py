@@ -47,9 +47,8 @@ Event = Step | OutOfMemory | Checkpoint
 class Process:
     """Iterate over it for the events. Leaving the `with` block ends Darknet."""
 
-    def __init__(self, command: Sequence[str], folder: Path, answer: bytes = b"") -> None:
-        """`answer` is all that it gets to read."""
-        self._command, self._folder, self._answer = command, folder, answer
+    def __init__(self, command: Sequence[str], folder: Path, fork: str) -> None:
+        self._command, self._folder, self._fork = command, folder, fork
         self._events: SimpleQueue[Event | OSError | None] = SimpleQueue()
         self._saved = 0
         #: The newest checkpoint, which may not have come out of the events yet.
@@ -57,14 +56,20 @@ class Process:
         self.last_lines: deque[str] = deque(maxlen=4)
 
     def __enter__(self) -> Self:
-        self._darknet = subprocess.Popen(
-            self._command,
-            cwd=self._folder,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        # pjreddie's holds its output back, and often loses it, unless it writes to a terminal.
+        ours, theirs = os.openpty() if self._fork == "pjreddie" else os.pipe()
+        output = os.fdopen(ours, "rb")
+        try:
+            self._darknet = subprocess.Popen(
+                self._command,
+                cwd=self._folder,
+                stdin=subprocess.PIPE,
+                stdout=theirs,
+                stderr=theirs,
+                start_new_session=True,
+            )
+        finally:
+            os.close(theirs)
         self._watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self._darknet.pid)],
             stdin=subprocess.PIPE,
@@ -74,8 +79,9 @@ class Process:
         )
         assert self._darknet.stdin
         with suppress(BrokenPipeError), self._darknet.stdin as stdin:
-            stdin.write(self._answer)
-        self._reader = threading.Thread(target=self._read, args=[self._darknet.stdout], daemon=True)
+            # hank-ai's asks whether training on a CPU is really meant.
+            stdin.write(b"yes\n" if self._fork == "hank-ai" else b"")
+        self._reader = threading.Thread(target=self._read, args=[output], daemon=True)
         self._reader.start()
         return self
 
@@ -107,7 +113,7 @@ class Process:
         begun: list[str] = []
         try:
             with output, (self._folder / LOG).open("a", encoding="utf-8", buffering=1) as log:
-                for raw in output:
+                for raw in _lines(output):
                     event = parse_line(line := raw.decode(errors="replace"))
                     # A line for each head and mini-batch would fill the disk.
                     if line.strip() and (event or not ("Region " in line or "total_bbox" in line)):
@@ -133,3 +139,8 @@ class Process:
             with suppress(FileNotFoundError):
                 self.newest = Checkpoint((backup / begun.pop(0)).replace(backup / f"{self._saved}"))
                 self._events.put(self.newest)
+
+
+def _lines(output: IO[bytes]) -> Iterator[bytes]:
+    with suppress(OSError):  # which is how a terminal ends
+        yield from output

@@ -117,9 +117,7 @@ class _Run:
 
     def _darknet_until(self, until: int) -> Iterator[Step]:
         job, folder, reached = self._job, self._folder, 0
-        # hank-ai's asks whether training on a CPU is really meant.
-        answer = b"yes\n" if job.darknet.fork == "hank-ai" else b""
-        with Process(self._command(until), folder, answer) as process:
+        with Process(self._command(until), folder, job.darknet.fork) as process:
             for event in process:
                 if isinstance(event, OutOfMemory):
                     raise failures.out_of_memory(event.line, job.working, folder)

@@ -1,4 +1,4 @@
-"""Poses as AlexeyAB's Darknet, only to fail as the real one does: `stand_in.py FAILURE detector`."""
+"""Poses as AlexeyAB's Darknet, only to fail as it does: `stand_in.py FAILURE detector`."""
 
 import os
 import sys
