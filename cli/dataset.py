@@ -16,9 +16,10 @@ from darknet_cfg.data.splitting import split
 from darknet_cfg.data.writing import FORMATS, Entry, losses, require_free, write_dataset
 from darknet_cfg.formats.arrays import Image
 from darknet_cfg.formats.files import require_writable
-from darknet_cfg.images import write_image
+from darknet_cfg.images import PREVIEW, write_image
 
 from . import dataset_reports
+from .dataset_reports import pictures_by_split
 from .options import (
     PATH,
     F,
@@ -87,7 +88,11 @@ def split_command(
     **how: Any,
 ) -> None:
     """Divide a dataset into train, val and test. Copies stay on the side of their original."""
-    _write(split(_read(data, images), val, test, seed), output or _beside(data, "split"), **how)
+    whole = _read(data, images)
+    divided = split(whole, val, test, seed)
+    _write(divided, output or _beside(data, "split"), **how)
+    if lost := len(whole.samples) - len(divided.samples):
+        note(f"Left out, as stitched from several sides: {lost:,}. Split before you augment.")
 
 
 @command.command(epilog=example("dcfg dataset augment photos/ --copies 4 --only rotate,stitch"))
@@ -105,14 +110,14 @@ def augment(
     output: Path | None,
     **how: Any,
 ) -> None:
-    """Add changed copies of each training picture, and draw some in DIR-preview.jpg."""
+    """Add changed copies of each training picture, and draw some in DIR.preview.jpg."""
     from darknet_cfg.compress.labelling import contact_sheet
 
     kinds = words(only.lower())
     if not kinds or not set(kinds) <= set(KINDS):
         raise click.UsageError(f"--only takes some of {', '.join(KINDS)}.")
     dataset, folder = _read(data, images), output or _beside(data, "augmented")
-    preview = folder.resolve().with_name(f"{folder.resolve().name}-preview.jpg")
+    preview = folder.resolve().with_name(f"{folder.resolve().name}{PREVIEW}")
     require_free(folder, dataset, how["force"])
     require_writable([preview], force=how["force"])
     count, shown = copies * len(trained_on(dataset)), list[tuple[Sample, Image]]()
@@ -177,6 +182,9 @@ def _write(
     written = write_dataset(dataset, folder, to, force=force, progress=Bars(), **more)
     counts = Counter(x.kind for x in dataset.problems if x.severity != "darknet")
     lost = losses(dataset, to)
+    counts.pop("names", None)
+    for problem in (x for x in dataset.problems if x.kind == "names"):
+        note(f"{problem.at}: {problem.cause}.")
     if counts:
         listing = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
         note(f"Noted: {listing}. `dcfg dataset check` lists such cases by file and line.")
@@ -187,7 +195,6 @@ def _write(
         figures = {"pictures": written.total(), "splits": splits, "counts": counts, "losses": lost}
         say_json({"folder": str(folder), "format": to, **figures, **(also or {})})
         return
-    parts = ", ".join(f"{count:,} {name}" for name, count in splits.items())
-    say(f"Wrote {written.total():,} pictures{f' ({parts})' * bool(parts)} as {to} in {folder}")
+    say(f"Wrote {pictures_by_split(written.total(), splits)} as {to} in {folder}")
     for name, path in (also or {}).items():
         say(f"The {name} is {path}")

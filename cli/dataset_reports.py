@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ import click
 from darknet_cfg.data.anchors import box_sizes, clustered, overlaps
 from darknet_cfg.data.augmentation import trained_on
 from darknet_cfg.data.settling import settled
+from darknet_cfg.data.splitting import leaks
 from darknet_cfg.data.survey import size_plot, survey
+from darknet_cfg.errors import counted
 from darknet_cfg.formats.files import require_writable, write_files
 from darknet_cfg.rewrite.retargeting import Edits
 
@@ -42,11 +45,13 @@ def check(
     data: Path, images: Path | None, plot: Path | None, force: bool, strict: bool, as_json: bool
 ) -> None:
     """List every bad label and picture by file and line, and count the classes."""
-    require_writable([plot] if plot else [], force=force)
+    require_writable([plot] if plot else [], force=force, option="--plot")
     dataset = settled(data, images, Bars(), decode=True)
-    report = survey(dataset)
+    report = survey(dataset.with_samples(dataset.samples, leaks(dataset)))
     if plot:
-        require_writable([plot], force=force, inputs=(x.image for x in dataset.samples))
+        require_writable(
+            [plot], force=force, option="--plot", inputs=(x.image for x in dataset.samples)
+        )
         write_files({plot: [size_plot(dataset)]})
         note(f"The plot is in {plot}")
     if as_json:
@@ -70,15 +75,19 @@ def _say_survey(report: dict[str, Any]) -> None:
         say("\n".join(lines) + "\n")
     rows = [(x["name"], f"{x['objects']:,}", f"{x['pictures']:,}") for x in report["classes"]]
     say_table(("class", "objects", "pictures"), rows, "<>>")
-    splits, counts = (
-        ", ".join(f"{count:,} {name}" for name, count in report[key].items())
-        for key in ("splits", "counts")
+    counts = ", ".join(f"{n:,} {kind}" for kind, n in report["counts"].items() if kind != "names")
+    parts = [pictures_by_split(report["pictures"], report["splits"])]
+    parts += [counted(report["objects"], "object")]
+    parts += [counted(report["ignored_regions"], "ignored region")] * bool(
+        report["ignored_regions"]
     )
-    regions = f", {report['ignored_regions']:,} ignored regions" * bool(report["ignored_regions"])
-    say(
-        f"\n{report['pictures']:,} pictures{f' ({splits})' * bool(splits)}, {report['objects']:,}"
-        f" objects{regions}. " + (f"Found: {counts}." if counts else "No problems.")
-    )
+    say(f"\n{', '.join(parts)}. " + (f"Found: {counts}." if counts else "No problems."))
+
+
+def pictures_by_split(total: int, splits: Mapping[str, int]) -> str:
+    rest = {"in no split": total - sum(splits.values())}
+    parts = ", ".join(f"{count:,} {name}" for name, count in {**splits, **rest}.items() if count)
+    return counted(total, "picture") + f" ({parts})" * bool(splits)
 
 
 @click.command(

@@ -11,7 +11,7 @@ import click
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.values import REAL
-from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.network import Network, file_stem
 from darknet_cfg.review.diffing import Difference, diff
 from darknet_cfg.rewrite.anchors import Anchor
 from darknet_cfg.rewrite.classes import class_numbers, keep_classes
@@ -68,9 +68,14 @@ def _anchors(ctx: click.Context, param: click.Parameter, text: str | None) -> li
 @click.argument("cfg", type=PATH)
 @click.argument("weights", type=PATH, required=False)
 @class_options
-@click.option("--keep-classes", "kept", default="", metavar="A,B", help="Cut all other classes.")
+@click.option("--keep-classes", "kept", multiple=True, metavar="A,B", help="Cut all other classes.")
 @input_option
-@click.option("--anchors", callback=_anchors, metavar="'W,H W,H'", help="Use these anchors.")
+@click.option(
+    "--anchors",
+    callback=_anchors,
+    metavar="'W,H W,H'",
+    help="In pixels of the input; for [region], in cells.",
+)
 @click.option(
     "--activation", multiple=True, callback=_pairs, metavar="OLD=NEW", help="Swap an activation."
 )
@@ -93,7 +98,7 @@ def command(
     weights: Path | None,
     classes: str | None,
     names: Path | None,
-    kept: str,
+    kept: tuple[str, ...],
     input_size: tuple[int, int] | None,
     anchors: list[Anchor],
     activation: dict[str, str],
@@ -111,14 +116,15 @@ def command(
     if classes is not None and kept:
         raise click.UsageError("Give --classes or --keep-classes, not both.")
     wanted = None if classes is None else wanted_classes(classes, names)
-    edits = Edits(words(kept), wanted, input_size, anchors, activation, values, seed)
-    if edits == Edits([], anchors=[], seed=seed) and not cut:
-        raise click.UsageError("Give something to edit, such as --classes 3.")
+    edits = Edits(words(*kept), wanted, input_size, anchors, activation, values, seed)
+    only_cut = edits == Edits([], anchors=[], seed=seed)
+    if only_cut and not cut:
+        raise click.UsageError("Give something to edit, such as --classes 3 --names my.names.")
     before = load_model(cfg, weights, names if classes is None else None, partial=True)
     if names:
         before = replace(before, files={"given names": names, **before.files})
-    if edits == Edits([], anchors=[], seed=seed):
-        path = Path(f"{output or cfg.stem}.conv.{cut}")
+    if only_cut:
+        path = Path(f"{file_stem((output or cfg.stem).removesuffix(f'.conv.{cut}'))}.conv.{cut}")
         before.save_weights(path, layers=cut, force=force)
         if as_json:
             say_json(rewrite_json(before, before, None, {"prefix": path}))
@@ -131,13 +137,14 @@ def command(
     edited, prefix = edits.apply(before), output or f"{cfg.stem}-edited"
     after = edited.network
     after.targets(prefix, force=force)
+    after.require_fitting_names()
     difference = _reviewed(before, after)
     drift = _checked(before, edited, edits)
     files = after.save(prefix, force=force)
     ready = after.arrays is not None and not edited.reasons
-    verdict = "Ready to use."
+    verdict = "This edit needs no training: the model is as ready as it was."
     if not ready:
-        why = " and ".join(edited.reasons) if after.arrays else "there are no weights"
+        why = "; ".join(edited.reasons) if after.arrays else "there are no weights"
         verdict = f"Needs training, since {why}: {training_command(after, files)}"
     changes = [change.message for change in difference.changes]
     if as_json:
@@ -180,4 +187,6 @@ def _checked(before: Network, edited: Edited, edits: Edits) -> Drift | None:
         drift.trial_run(after)
         return None
     moved = drift.compare(kept, after)
-    return moved if edited.reasons else moved.required_exact(before)
+    if not edited.reasons:
+        return moved.required_exact(before)
+    return None if moved.exact else moved  # a head's keys move the boxes, but no raw output

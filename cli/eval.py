@@ -9,7 +9,15 @@ import click
 from darknet_cfg.compress.evaluation import evaluate
 from darknet_cfg.data.reading import FORMATS_HELP, read_for_scoring
 
-from .options import PATH, detector_options, example, json_option, load_model, model_arguments
+from .options import (
+    PATH,
+    detector_options,
+    example,
+    images_option,
+    json_option,
+    load_model,
+    model_arguments,
+)
 from .output import Bars, note, say, say_json, say_table
 
 
@@ -21,7 +29,7 @@ from .output import Bars, note, say, say_json, say_table
     required=True,
     help=FORMATS_HELP,
 )
-@click.option("--images", type=PATH, help="The pictures' folder, if it is not in a usual place.")
+@images_option
 @detector_options
 @json_option
 def command(
@@ -40,9 +48,12 @@ def command(
 
     Classes are matched by name. --threshold bears on precision and recall, not on AP.
     """
+    network, dataset = load_model(cfg, weights, names), read_for_scoring(data, images)
+    if splits := sorted({sample.split for sample in dataset.samples} - {""}):
+        note(f"Scoring the data's {' and '.join(splits)} pictures.")
     result = evaluate(
-        load_model(cfg, weights, names),
-        read_for_scoring(data, images),
+        network,
+        dataset,
         threshold=threshold,
         nms=nms,
         engine=engine,

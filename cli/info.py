@@ -38,9 +38,11 @@ def command(
         except DcfgError as error:
             note(f"warning: {error.at}: {error.cause}")
     if svg:
+        if svg.suffix.lower() != ".svg":
+            raise click.UsageError("--svg takes the name of an .svg file.")
         from darknet_cfg.review import drawing
 
-        require_writable([svg], force=force, inputs=network.files.values())
+        require_writable([svg], force=force, inputs=network.files.values(), option="--svg")
         write_files({svg: [drawing.svg(network).encode()]})
         note(f"The drawing is in {svg}")
     if as_json:

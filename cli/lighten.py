@@ -82,9 +82,16 @@ def command(
         raise click.UsageError(f"{error.cause}; {error.remedy}.") from error
     before, prefix = load_model(cfg, weights, names), output or f"{cfg.stem}-lightened"
     if ablations:
+        if neck or images or output or backbone != Design.backbone:
+            raise click.UsageError("--ablations tries every variant, and takes only --width.")
         _say_ablations(before, width, as_json)
         return
+    if backbone == "keep" and width != Design.width:
+        raise click.UsageError("--width is the ShuffleNet's, so it needs another --backbone.")
+    before.require_fitting_names()
     light = lightened(before, design, seed)
+    if light.network.params > before.params or light.network.bflops > before.bflops:
+        note("warning: the result is heavier; try --width 0.5, --backbone keep, or `dcfg prune`.")
     light.network.targets(prefix, force=force)
     outcome = judged(before, light, images, effort, seed, Bars())
     after = outcome.network
@@ -101,7 +108,7 @@ def command(
     say_costs(cost_rows(before, after))
     if shares := light.shares:
         say(
-            f"Weights: {shares.carried:.1%} are trained and carried over, {shares.approximated:.1%}"
+            f"Weights: {shares.carried:.1%} are carried over as trained, {shares.approximated:.1%}"
             f" are {'refitted' if outcome.fidelity else 'approximated'} from trained ones, and"
             f" {shares.new:.1%} are new."
         )
@@ -109,10 +116,10 @@ def command(
         say(str(outcome.fidelity))
     elif outcome.drift:
         say(drift_text(outcome.drift))
-    say_written(files)
-    say(verdict)
     if outcome.drift and not images:
         note("--images DIR refits the neck on unlabelled photos, which is a far better start.")
+    say_written(files)
+    say(verdict)
 
 
 def _verdict(light: Lightened, outcome: Outcome, files: Mapping[str, Path]) -> str:
@@ -147,7 +154,10 @@ def _say_changes(design: Design, light: Lightened) -> None:
     ):
         if name in design.necks:
             which = ", ".join(str(conv.index) for conv in convs)
-            say(f"Neck: {what} {f'layers {which}' if which else 'nothing, as no conv fits'}.")
+            say(f"Neck: {what}: layers {which}." if which else f"Neck: no conv can be {what}.")
+    if "lit" in design.necks and light.dropped and light.spared:
+        heads = ", ".join(str(head.index) for head in light.spared)
+        say(f"No 3x3 conv feeds only the head at layer {heads}, so nothing was dropped there.")
     say()
 
 

@@ -62,7 +62,7 @@ def command(
         )
         return
     say(
-        f"{ARCHITECTURES[arch].summary}.\nInput {network.net.shape}, {network.classes} classes,"
+        f"{ARCHITECTURES[arch].summary}.\nInput {network.net.shape}, classes={network.classes},"
         f" {len(network.layers)} layers, {network.params:,} parameters,"
         f" {megabytes(network.weights_bytes)} MB, {network.bflops:.3f} BFLOPs"
     )

@@ -44,9 +44,9 @@ def _size(text: str) -> tuple[int, int]:
     return int(sides[0]), int(sides[-1])
 
 
-def words(text: str) -> list[str]:
-    """The items of a comma-separated option."""
-    return [word.strip() for word in text.split(",") if word.strip()]
+def words(*texts: str) -> list[str]:
+    """The items of a comma-separated option, which may have been given several times."""
+    return [word.strip() for text in texts for word in text.split(",") if word.strip()]
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -88,10 +88,10 @@ effort_option = click.option(
     show_default=True,
     help="Trades time for accuracy.",
 )
-dataset_arguments = together(
-    click.argument("data", type=PATH),
-    click.option("--images", type=PATH, help="The pictures' folder, if not in a usual place."),
+images_option = click.option(
+    "--images", type=PATH, help="The pictures' folder, if it is not in a usual place."
 )
+dataset_arguments = together(click.argument("data", type=PATH), images_option)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 output_options = together(
     click.option("-o", "--output", metavar="PREFIX", help="Write PREFIX.cfg, .weights and .names."),
@@ -131,6 +131,8 @@ def wanted_classes(classes: str | None, names: Path | None) -> int | list[str] |
     typed = int(classes) if re.fullmatch(r"\s*[+-]?[0-9]{1,9}\s*", classes) else words(classes)
     if isinstance(typed, list) and all(REAL.fullmatch(word) for word in typed) and len(typed) < 2:
         raise click.UsageError(f"--classes takes a whole number or names, not {classes!r}.")
+    if isinstance(typed, list) and classes.lower().endswith((".names", ".txt")):
+        raise click.UsageError("--classes takes a number or names; give a file to --names.")
     if listed is not None and typed not in (len(listed), listed):
         raise DcfgError(
             f"its {len(listed)} names are not those of --classes {classes}",

@@ -48,7 +48,7 @@ SWEEP = (0.9, 0.8, 0.7, 0.6, 0.5)
 @click.option("--flops", type=SHARE, help="Keep at most this share of the BFLOPs.")
 @click.option("--size", type=Number(0, min_open=True), metavar="MB", help="Keep at most this size.")
 @click.option("--keep-accuracy", type=SHARE, help="Find the smallest model with this agreement.")
-@click.option("--keep-classes", default="", metavar="A,B", help="Cut all other classes first.")
+@click.option("--keep-classes", multiple=True, metavar="A,B", help="Cut all other classes first.")
 @click.option(
     "--blocks", type=click.IntRange(0), default=0, help="Remove this many residual blocks."
 )
@@ -82,7 +82,7 @@ def command(
     flops: float | None,
     size: float | None,
     keep_accuracy: float | None,
-    keep_classes: str,
+    keep_classes: tuple[str, ...],
     min_agreement: float | None,
     report: Path | None,
     sweep: bool,
@@ -98,7 +98,7 @@ def command(
     labels; without --images, pictures are made from the model.
     """
     budgets = sum(x is not None for x in (rate, flops, size, keep_accuracy))
-    classes = words(keep_classes)
+    classes = words(*keep_classes)
     prunes = bool(budgets or classes or options["blocks"])
     if budgets > 1 or not (prunes or sweep):
         raise click.UsageError("Give one of --rate, --flops, --size and --keep-accuracy.")

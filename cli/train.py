@@ -13,7 +13,16 @@ from darknet_cfg.train.job import TrainOptions
 from darknet_cfg.train.record import BEST, PLOT, TABLE
 from darknet_cfg.train.training import Trained, train
 
-from .options import PATH, Number, example, json_option, load_model, model_arguments, words
+from .options import (
+    PATH,
+    Number,
+    example,
+    images_option,
+    json_option,
+    load_model,
+    model_arguments,
+    words,
+)
 from .output import Bars, note, say, say_json
 
 _ABOVE_ZERO = Number(0, 1e8, min_open=True)
@@ -33,6 +42,7 @@ def _sparsity(text: str) -> float | str:
 )
 @model_arguments
 @click.option("--data", type=PATH, required=True, help=FORMATS_HELP)
+@images_option
 @click.option("--valid", type=PATH, help="Validate on this.  [default: the data's own, or 15%]")
 @click.option("--iterations", type=click.IntRange(1, 10**8), help="[default: max_batches]")
 @click.option("--epochs", type=_ABOVE_ZERO, help="Passes over the data, instead.")

@@ -11,7 +11,15 @@ from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.network import Network
 from darknet_cfg.rewrite.heads import choose_head, drop_head
 
-from .options import PATH, example, json_option, load_model, model_arguments, output_options
+from .options import (
+    PATH,
+    example,
+    images_option,
+    json_option,
+    load_model,
+    model_arguments,
+    output_options,
+)
 from .output import Bars, say, say_json
 from .rewrites import cost_rows, drift_text, rewrite_json, say_costs, say_written, training_command
 
@@ -27,6 +35,7 @@ if TYPE_CHECKING:
 @click.option("--drop", type=int, metavar="STRIDE", help="The head's stride.  [default: coarsest]")
 @click.option("--layer", type=int, help="The head's layer, where two have the same stride.")
 @click.option("--data", type=PATH, help="Count the labelled objects that belong to that head.")
+@images_option
 @output_options
 @json_option
 def command(
@@ -36,6 +45,7 @@ def command(
     drop: int | None,
     layer: int | None,
     data: Path | None,
+    images: Path | None,
     output: str | None,
     force: bool,
     as_json: bool,
@@ -46,7 +56,7 @@ def command(
     head = choose_head(before, drop, layer)
     after = drop_head(before, head)
     after.targets(prefix, force=force)
-    counted = _objects(before, head, data) if data else None
+    counted = _objects(before, head, data, images) if data else None
     drift = None if before.arrays is None else _checked(before, after, head)
     files = after.save(prefix, force=force)
 
@@ -77,11 +87,11 @@ def command(
     say(verdict)
 
 
-def _objects(network: Network, head: Head, data: Path) -> tuple[int, int]:
+def _objects(network: Network, head: Head, data: Path, images: Path | None) -> tuple[int, int]:
     from darknet_cfg.compress.labelling import objects_of
     from darknet_cfg.data.settling import settled
 
-    return objects_of(head, network, settled(data, progress=Bars()).usable())
+    return objects_of(head, network, settled(data, images, Bars()).usable())
 
 
 def _checked(before: Network, after: Network, dropped: Head) -> Drift:

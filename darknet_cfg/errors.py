@@ -36,3 +36,7 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     spellings = {name.lower(): name for name in known}
     matches = get_close_matches(word.lower(), spellings, n=1, cutoff=0.78)
     return spellings[matches[0]] if matches else None
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -16,8 +16,10 @@ from darknet_cfg.formats.files import IMAGE_SUFFIXES, StrPath, files_under, read
 
 MAX_BYTES = 500_000_000
 ANNOTATED = ".detected.jpg"  # marks our own pictures, which may be replaced
+PREVIEW = ".preview.jpg"
 
 
+_OURS = (ANNOTATED, PREVIEW)
 _ORIENTATION = 0x0112  # the EXIF tag
 _FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".bmp": "BMP"}
 
@@ -75,12 +77,12 @@ def copy_upright(source: Path, target: Path) -> None:
 
 
 def pictures_at(source: Path) -> list[Path]:
-    """The file itself, or the pictures under a folder, less those that dcfg annotated."""
+    """The file itself, or the pictures under a folder, less those that dcfg drew on."""
     if not source.exists():
         raise DcfgError("there is no such file or folder", at=source)
     if not source.is_dir():
         return [source]
-    paths = [x for x in files_under(source, IMAGE_SUFFIXES) if not x.name.endswith(ANNOTATED)]
+    paths = [x for x in files_under(source, IMAGE_SUFFIXES) if not x.name.endswith(_OURS)]
     if not paths:
         raise DcfgError("this folder has no pictures", at=source)
     return paths

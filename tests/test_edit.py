@@ -12,6 +12,7 @@ from support.networks import TWO_HEADS, assert_same_outputs, conv, head, net, ru
 
 import darknet_cfg
 from darknet_cfg import DcfgError
+from darknet_cfg.formats.weights import Header
 from darknet_cfg.runtime.decoding import decode
 
 SCHEDULE = "batch=8\nburn_in=2000\nmax_batches=500\npolicy=steps\nsteps=400,450\nscales=.1,.1\n"
@@ -53,7 +54,9 @@ def test_classes_changes_heads_filters_and_schedule_and_keeps_all_else(dcfg, mod
 
 def test_a_class_that_keeps_its_name_keeps_its_filters(dcfg, model):
     Path("new.names").write_text("fox\nDog\nowl\n")
-    assert "2 of the classes are new" in dcfg("edit m.cfg --classes 3 --names new.names").stdout
+    assert (
+        "2 of 3 classes had no filters" in dcfg("edit m.cfg --classes 3 --names new.names").stdout
+    )
     edited = darknet_cfg.load("m-edited.cfg")
     assert edited.names == ("fox", "Dog", "owl")
     np.testing.assert_allclose(run(edited)[0][0, 6::8], run(model)[0][0, 6::7], atol=1e-5)
@@ -72,7 +75,7 @@ def test_r1_seven_classes_on_the_real_model(dcfg, tiny):
 def test_keep_classes_is_exact_and_ready(dcfg, model):
     text = dcfg("edit m.cfg --keep-classes dog").stdout
     assert "the outputs are unchanged" in text
-    assert text.endswith("Ready to use.\n")
+    assert text.endswith("as it was.\n")
     assert Path("m-edited.names").read_text() == "dog\n"
 
 
@@ -94,7 +97,7 @@ def test_weights_that_fix_the_input_size_say_so():
         darknet_cfg.edit(seeded(net(), conv(4), section("connected", output=3)), input=20)
 
 
-@given(st.lists(st.tuples(st.integers(1, 99), st.integers(1, 99)), min_size=4, max_size=4))
+@given(st.lists(st.tuples(st.integers(2, 99), st.integers(1, 99)), min_size=4, max_size=4))
 def test_new_anchors_leave_the_boxes_where_they_were(anchors):
     network = seeded(TWO_HEADS)
     edited = darknet_cfg.edit(network, anchors=anchors)
@@ -165,6 +168,9 @@ def test_the_api_leaves_its_argument_as_it_was(model):
         ("", "something to edit", 2),
         ("--classes 2 --keep-classes cat", "not both", 2),
         ("--classes 3 --cut 2", "goes alone", 2),
+        ("--classes m.names", "--names", 2),
+        ("--anchors '.1,.1 .2,.2 .3,.3 .5,.5'", "pixels of the input", 1),
+        ("--cut 2 -o ./", "not a prefix", 1),
         ("--cut 99", "not 99", 1),
         ("--anchors 1,2,3", "a width and a height", 2),
         ("--anchors 0,2,3,4", "above 0", 1),
@@ -184,3 +190,22 @@ def test_the_api_leaves_its_argument_as_it_was(model):
 def test_a_bad_edit_writes_nothing(dcfg, model, options, message, code):
     assert message in dcfg(f"edit m.cfg {options}", code=code).stderr
     assert len(list(Path().iterdir())) == 3
+
+
+def test_it_is_not_ready_where_classes_only_seem_to_carry_over(dcfg, model):
+    region = layer_cases.case(layer_cases.HEADS["region"])
+    replace(region, names=tuple("abcdefgh"[: region.classes])).save("r")
+    assert "softmax" in dcfg.json("edit r.cfg --classes a")["verdict"]
+    Path("three.names").write_text("a\nb\nc\n")
+    assert "3 names" in dcfg.error("edit m.cfg --names three.names --input 64")
+    Path("m.names").unlink()
+    assert not dcfg.json("edit m.cfg --classes helmet,vest")["ready"]
+
+
+def test_a_checkpoint_keeps_its_place_and_the_steps_follow_max_batches(dcfg, model):
+    replace(model, header=Header(seen=800)).save("c")
+    dcfg("edit c.cfg --set net.subdivisions=2 --set net.max_batches=1000")
+    edited = darknet_cfg.load("c-edited.cfg")
+    assert (edited.header.seen, edited.net.section.get("steps")) == (800, "800,900")
+    dcfg("edit m.cfg --keep-classes dog --keep-classes cat")
+    assert Path("m-edited.names").read_text() == "dog\ncat\n"

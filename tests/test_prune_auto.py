@@ -394,3 +394,16 @@ def test_the_precision_stays_true_over_many_rounds():
         reader.costs(gone)
     wanted = np.linalg.inv(covariance[0, 810:, 810:].astype(float))
     np.testing.assert_allclose(reader.precision, wanted, atol=0.03 * np.abs(wanted).max())
+
+
+def test_remixing_beats_the_refit_alone_and_keeps_the_cfg_ordinary(photos, monkeypatch):
+    network = seeded(
+        net(32, 32), conv(24, 3), route(-1, groups=2, group_id=1), conv(24, 3), route(0, 2), head()
+    )
+    errors = []
+    for steps in (0, 600):
+        monkeypatch.setitem(effort.EFFORTS, "normal", Effort(16, 64, 32, 16, steps))
+        pruned = darknet_cfg.prune(network, 0.5, images=photos)
+        errors.append(error(network, pruned))
+    assert errors[1] < 0.9 * errors[0]
+    assert [set(x) for x in pruned.arrays] == [set(x.layout) for x in pruned.layers]

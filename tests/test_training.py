@@ -41,9 +41,10 @@ from darknet_cfg.progress import SILENT
 from darknet_cfg.runtime.numpy_engine import NumpyEngine
 from darknet_cfg.runtime.preprocessing import to_input
 from darknet_cfg.train import fitting, record
+from darknet_cfg.train.job import TrainOptions, planned
 from darknet_cfg.train.log import OutOfMemory, Saving, Step, parse_line
 from darknet_cfg.train.loss import picture_loss
-from darknet_cfg.train.program import Darknet
+from darknet_cfg.train.program import Darknet, identified
 from darknet_cfg.train.sparsity import Scales
 from darknet_cfg.train.staging import stage
 from darknet_cfg.train.workarounds import patched
@@ -132,7 +133,7 @@ def test_r17_a_high_seen_is_reset_and_a_prefix_or_other_classes_will_do(dcfg, sm
     command = "--data 'My Drive/données' --epochs 2 --darknet"
     result = dcfg(f"train seen.cfg {command}", real)
     assert "iteration 4,001,600, past the end" in result.stderr
-    assert "2 classes, 1 of them new" in result.stderr
+    assert "1 of 2 classes had no filters" in result.stderr
     assert "of 9." in result.stdout  # 34 pictures, twice, in batches of 8
     assert "Layers 3 to 7 start" in dcfg(f"train seen.cfg seen.conv.3 -o p {command}", real).stderr
 
@@ -199,7 +200,7 @@ def test_zero_iterations_and_a_crash_are_failures(dcfg, small):
         ("--sparsity much", "not a valid", 2),
         ("--sparsity auto --rate 0.99", "nearest that can", 1),
         ("--gpus '0;rm'", "gpus is like", 1),
-        ("--valid 'My Drive'", "no object to train on", 1),
+        ("--valid 'My Drive'", "also in --valid", 1),
         ("-o 'My Drive'", "neither empty nor a run folder", 1),
     ],
     ids=range(9),
@@ -228,6 +229,7 @@ def test_a_run_folder_of_format_1_opens_and_a_later_one_is_refused(dcfg):
         *("dead", "gammas"),
     ]
     stored = {"format": 1, "job": "j", "iterations": 20, "rows": [row], "best": row}
+    put("run/.dcfg", "")
     put("run/run.json", json.dumps(stored))
     with record.opened(Path("run"), record.Record("j", 20), [], force=False) as found:
         assert found.best == found.rows[0] == record.Row(**row)
@@ -386,3 +388,26 @@ def test_the_penalty_keeps_a_layers_size_and_a_dying_channels_constant():
     np.testing.assert_allclose(shrunk.arrays[0]["gamma"], [0, *[0.75**0.5] * 3], rtol=1e-5)
     restored = with_arrays(shrunk, lambda x, a: x.index or np.sign(a["gamma"], out=a["gamma"]))
     np.testing.assert_allclose(run(restored)[0], run(network)[0], atol=1e-3)
+
+
+def test_a_cpu_build_of_hank_ai_is_known_through_its_colours():
+    banner = 'Darknet V5 "Moonlit" v5.0\nGPU is \x1b[1;31mdisabled\x1b[0m.\n'
+    assert identified([], banner)[1:3] == ("hank-ai", False)
+
+
+def test_no_copy_of_a_validation_picture_is_trained_on_and_every_key_is_part_of_the_job(
+    dcfg, small
+):
+    dcfg("dataset split 'My Drive' -o parts")
+    dcfg("dataset augment 'My Drive' --only noise --copies 1 -o more")
+    options = TrainOptions(valid="parts/val", darknet=failing("crash")[1])
+    job = planned(seeded(SMALL), "more", options, SILENT)
+    trained_on, held = (
+        {x.image.name.partition(".")[0] for x in y.samples} for y in (job.training, job.validation)
+    )
+    assert (len(trained_on), len(held), trained_on & held) == (34, 6, set())
+    digests = [
+        planned(darknet_cfg.edit(seeded(SMALL), set=x), "more", options, SILENT).digest
+        for x in ({"net.subdivisions": 2}, {"yolo.jitter": 0.2})
+    ]
+    assert digests[0] == job.digest != digests[1]

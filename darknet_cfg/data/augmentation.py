@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from darknet_cfg.data.dataset import Box, Dataset, Sample, Truth
-from darknet_cfg.data.settling import clipped
-from darknet_cfg.data.splitting import copy_name
+from darknet_cfg.data.settling import GREY, clipped
+from darknet_cfg.data.splitting import copy_name, unused_stem
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array, Image
 from darknet_cfg.images import read_image
@@ -19,7 +19,6 @@ KINDS = ("stitch", "rotate", "crop", "exposure", "noise")
 
 _MAX_TILT = 8  # degrees beside the right angles; further, an upright box no longer fits its object
 _LEAST_SHOWN = 0.4  # of a box's area; a smaller remnant becomes an ignored region
-_FILL = (127, 127, 127)
 
 
 class Scene(NamedTuple):
@@ -39,6 +38,8 @@ def augmented(
     if unknown := set(kinds) - set(KINDS) or not kinds:
         raise DcfgError(f"there is no change called {unknown}", f"choose among {', '.join(KINDS)}")
     samples, chosen = trained_on(dataset), [kind for kind in KINDS if kind in kinds]
+    taken: set[str] = set()  # as the originals will be called once they share a folder
+    stem_of = {x.image: unused_stem(x.image.stem, taken) for x in dataset.samples}
     for position, sample in enumerate(samples):
         original = _scene(sample)
         for number in range(copies):
@@ -52,7 +53,8 @@ def augmented(
                 else:
                     scene = _CHANGES[kind](scene, rng)
             lossless = sample.image.suffix.lower() not in (".jpg", ".jpeg")
-            name = copy_name(sample, number + 1, others) + (".png" if lossless else ".jpg")
+            name = copy_name([stem_of[x.image] for x in (sample, *others)], number + 1)
+            name += ".png" if lossless else ".jpg"
             height, width = scene.pixels.shape[:2]
             copy = Sample(sample.image.with_name(name), scene.truths, (height, width))
             yield copy._replace(ignored=scene.ignored, split=sample.split), scene.pixels
@@ -126,7 +128,7 @@ def _warped(scene: Scene, linear: Array, shift: Array, size: Sequence[int] | Arr
     height, width = map(int, size)
     # OpenCV counts from the centres of pixels, and boxes from their corners.
     matrix = np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5])
-    pixels = cv2.warpAffine(scene.pixels, matrix, (width, height), borderValue=_FILL)
+    pixels = cv2.warpAffine(scene.pixels, matrix, (width, height), borderValue=[GREY] * 3)
     truths = []
     ignored = [clipped(_moved(box, linear, shift), height, width) for box in scene.ignored]
     for truth in scene.truths:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -10,8 +10,6 @@ from typing import Literal, NamedTuple
 from darknet_cfg.errors import DcfgError, Place
 
 Box = tuple[float, float, float, float]
-
-SPLITS = ("train", "val", "test")
 
 
 class Truth(NamedTuple):
@@ -75,3 +73,12 @@ class Dataset:
             more = f"; `dcfg dataset check` lists {len(errors) - 1:,} more" * (len(errors) > 1)
             raise DcfgError(errors[0].cause, (errors[0].remedy + more).lstrip("; "), errors[0].at)
         return self
+
+
+def ambiguous(matches: Mapping[Path, Sequence[Path]], cause: str) -> list[Problem]:
+    """An error at each file that matches several; `cause` has a `{}` for two of them."""
+    return [
+        Problem("error", "ambiguous", Place(str(path)), cause.format(*others[:2]), "rename one")
+        for path, others in matches.items()
+        if len(others) > 1
+    ]

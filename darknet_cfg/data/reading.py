@@ -7,7 +7,7 @@ from pathlib import Path
 
 from darknet_cfg.data import coco, textual, voc
 from darknet_cfg.data.dataset import Dataset
-from darknet_cfg.data.layouts import split_of
+from darknet_cfg.data.layouts import YAML, split_of
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.files import StrPath, files_under, read_bytes
 
@@ -20,10 +20,11 @@ def read_dataset(data: StrPath, images: StrPath | None = None) -> Dataset:
 
 
 def read_for_scoring(data: StrPath, images: StrPath | None = None) -> Dataset:
-    """Likewise; but of a `.data` file, only the `valid` list if it has one."""
+    """Likewise; but only the `val` split if there is one, except that a VOC folder counts whole."""
     dataset = read_dataset(data, images)
     valid = dataset.part("val")
-    return valid if dataset.path.suffix.lower() == ".data" and valid.samples else dataset
+    is_voc = any(x.label and x.label.suffix.lower() == ".xml" for x in valid.samples[:1])
+    return valid if valid.samples and not is_voc else dataset
 
 
 def read_leniently(data: StrPath, images: StrPath | None = None) -> Dataset:
@@ -38,6 +39,8 @@ def read_leniently(data: StrPath, images: StrPath | None = None) -> Dataset:
             return coco.read_coco(path, folder)
         case ".data":
             return textual.read_darknet(path)
+        case suffix if suffix in YAML:
+            return _read_folder(path.parent, folder)
         case ".txt" if voc.is_split(path):
             return voc.read_voc_split(path, folder)
         case ".txt":
@@ -51,8 +54,14 @@ def _read_folder(path: Path, images: Path | None) -> Dataset:
         [x for x in files if x.suffix.lower() == suffix]
         for suffix in (".xml", ".json", ".data", ".txt")
     )
-    if xml:
-        return voc.read_voc(path, images)
+    if xml := list(filter(voc.is_annotation, xml)):
+        dataset = voc.read_voc(path, xml, images)
+        mixed = [x for x in dataset.problems if x.kind == "mixed formats"]
+        if len(mixed) > len(xml):
+            cause = f"it holds {len(xml):,} VOC labels, and {len(mixed):,} other pictures have text"
+            raise DcfgError(cause, f"keep one format: move away files such as {xml[0]}", path)
+        return dataset
+    jsons = [x for x in jsons if x.name.startswith("instances_")] or jsons  # not COCO's captions
     as_text = bool(texts and images) or textual.has_text_labels(path)
     if as_text:  # labelling tools leave json files of their own
         jsons = [x for x in jsons if b'"annotations"' in read_bytes(x, coco.MAX_BYTES, "json")]

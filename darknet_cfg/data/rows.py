@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from darknet_cfg.data.dataset import Problem
@@ -54,7 +54,11 @@ def each_row(rows: Rows, problems: list[Problem], take: Callable[[Place, list[st
 class LabelFinder:
     """Finds a picture's `.txt`: beside it, or with `labels` or `annotations` for `images`."""
 
-    def __init__(self) -> None:
+    def __init__(self, elsewhere: Iterable[Path] = ()) -> None:
+        """Labels `elsewhere` are found by name, and among equals by their folders' names."""
+        self._elsewhere: dict[str, list[Path]] = defaultdict(list)
+        for label in elsewhere:
+            self._elsewhere[label.stem].append(label)
         self._listings: dict[Path, dict[str, Path]] = {}
         self._places: dict[Path, list[Path]] = {}
         self.pictures_of: dict[Path, list[Path]] = defaultdict(list)
@@ -63,11 +67,17 @@ class LabelFinder:
         folder = picture.parent
         if folder not in self._places:
             self._places[folder] = list(_label_folders(folder))
-        for place in self._places[folder]:
-            if label := self._listing(place).get(picture.stem):
-                self.pictures_of[label].append(picture)
-                return label
-        return None
+        near = (self._listing(place).get(picture.stem) for place in self._places[folder])
+        found = self._elsewhere.get(picture.stem) or list(filter(None, near))[:1]
+        if len(found) > 1:
+            shared = [len({*x.parent.parts} & {*folder.parts}) for x in found]
+            found = [x for x, count in zip(found, shared, strict=True) if count == max(shared)]
+        if len(found) > 1:
+            cause = f"its labels could be {found[0]} or {found[1]}"
+            raise DcfgError(cause, "name one folder of labels", picture)
+        for label in found:
+            self.pictures_of[label].append(picture)
+        return found[0] if found else None
 
     def _listing(self, folder: Path) -> dict[str, Path]:
         if folder not in self._listings:

@@ -8,9 +8,12 @@ from collections.abc import Iterator
 from darknet_cfg.data.dataset import Box, Dataset, Problem, Sample, Truth
 from darknet_cfg.data.reading import read_leniently
 from darknet_cfg.errors import DcfgError, Place
+from darknet_cfg.formats.arrays import Image
 from darknet_cfg.formats.files import StrPath
 from darknet_cfg.images import Header, picture_header
 from darknet_cfg.progress import SILENT, Progress
+
+GREY = 127
 
 _SLACK = 1.01  # pixels past the edge that are clipped in silence: tools count from 0 or from 1
 
@@ -82,6 +85,19 @@ def _turned(box: Box, header: Header) -> Box:
 def clipped(box: Box, height: float, width: float) -> Box:
     left, top, right, bottom = box
     return max(left, 0), max(top, 0), min(right, width), min(bottom, height)
+
+
+def covered(pixels: Image, sample: Sample) -> Image:
+    """With crowds and ignored regions grey, so that no training learns them as background."""
+    hidden = [*sample.ignored, *(truth.xyxy for truth in sample.truths if truth.crowd)]
+    if not hidden:
+        return pixels
+    painted = pixels.copy()
+    for left, top, right, bottom in (map(round, box) for box in hidden):
+        painted[top:bottom, left:right] = GREY
+    for left, top, right, bottom in (map(round, x.xyxy) for x in sample.truths if not x.crowd):
+        painted[top:bottom, left:right] = pixels[top:bottom, left:right]
+    return painted
 
 
 def _fitted(sample: Sample, problems: list[Problem]) -> Sample:

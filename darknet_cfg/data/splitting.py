@@ -6,14 +6,13 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import compress
 
 from darknet_cfg.data.dataset import Dataset, Problem, Sample
-from darknet_cfg.errors import DcfgError
+from darknet_cfg.errors import DcfgError, Place
 
 # Ours, and Roboflow's. These mark a copy whether or not its original is there.
-_SURE = re.compile(
-    r"(\.aug\d+(?P<others>(\+[0-9a-f]{8})*))+$|(_[a-zA-Z]{3,4})?\.rf\.[0-9a-f]{16,}$"
-)
+_SURE = re.compile(r"(\.aug\d+(\+[0-9a-f]{8})*)+$|(_[a-zA-Z]{3,4})?\.rf\.[0-9a-f]{16,}$")
 _LIKELY = re.compile(
     r"[ ._-]+(aug|augmented|flip|flipped|[hv]flip|mirror|rot|rotate|rotated|noise|noisy|blur|bright"
     r"|dark|exposure|crop|copy|\(\d+\))[ ._-]?\d*$",
@@ -21,48 +20,84 @@ _LIKELY = re.compile(
 )
 
 
-def copy_name(sample: Sample, number: int, others: Sequence[Sample] = ()) -> str:
-    """The stem of an augmented copy, which names every picture that it shows."""
-    marks = dict.fromkeys(mark for x in (sample, *others) for mark in _sources(x.image.stem, ()))
-    tail = "".join(f"+{mark}" for mark in list(marks)[1:])
-    return f"{_family(sample.image.stem, ())}.aug{number}{tail}"
+def unused_stem(stem: str, taken: set[str]) -> str:
+    """Pictures from several folders may share a name, and some file systems ignore case."""
+    name, number = stem, 1
+    while name.lower() in taken or name.lower() == "classes":
+        number = max(number + 1, len(taken))
+        name = f"{number}-{stem}"
+    taken.add(name.lower())
+    return name
+
+
+def copy_name(stems: Sequence[str], number: int) -> str:
+    """The stem of an augmented copy of the first picture, which names all that it shows."""
+    marks = dict.fromkeys(mark for stem in stems for mark in _sources(stem, ()))
+    return f"{stems[0]}.aug{number}" + "".join(f"+{mark}" for mark in list(marks)[1:])
 
 
 def split(dataset: Dataset, val: float = 0.15, test: float = 0.0, seed: int = 0) -> Dataset:
     """The shares count originals. A picture stitched from several sides is left out."""
     if not (val > 0 and test >= 0 and val + test < 1):
         raise DcfgError("val must be above 0, and val and test together below 1")
-    stems = {sample.image.stem for sample in dataset.samples}
-    sources = [_sources(sample.image.stem, stems) for sample in dataset.samples]
-    twin_of = _Twins(dataset.samples, [marks[0] for marks in sources])
-    families = sorted({twin_of(x[0]) for x in sources}, key=lambda x: _digest(f"{seed} {x}"))
+    origins = _origins(dataset.samples, by_name=True)
+    families = sorted({x[0] for x in origins}, key=lambda x: _digest(f"{seed} {x}"))
     counts = [max(1, round(share * len(families))) if share else 0 for share in (val, test)]
     if sum(counts) >= len(families):
         cause = f"{len(families)} distinct pictures are too few to split"
         raise DcfgError(cause, "add more", dataset.path)
     sides = ["val"] * counts[0] + ["test"] * counts[1] + ["train"] * len(families)
-    side_of, samples, problems = dict(zip(families, sides, strict=False)), [], []
-    for sample, marks in zip(dataset.samples, sources, strict=True):
-        own, *others = (side_of.get(twin_of(mark)) for mark in marks)
-        if set(others) <= {own, None}:
-            samples.append(sample._replace(split=own or ""))
-        else:
-            cause = "it is stitched from pictures of several sides, and is left out"
-            problems.append(Problem("note", "stitched across", sample.place(), cause))
-    return dataset.with_samples(samples, problems)
+    side_of = dict(zip(families, sides, strict=False))
+    return dataset.with_samples(
+        sample._replace(split=side_of[own])
+        for sample, (own, *others) in zip(dataset.samples, origins, strict=True)
+        if all(side_of.get(other, side_of[own]) == side_of[own] for other in others)
+    )
+
+
+def showing(samples: Sequence[Sample], held: Sequence[Sample]) -> list[bool]:
+    """For each sample, whether it is one of the `held` pictures, or a copy of one."""
+    origins = _origins([*samples, *held], by_name=False)
+    shown = {mark for marks in origins[len(samples) :] for mark in marks}
+    return [not shown.isdisjoint(marks) for marks in origins[: len(samples)]]
+
+
+def leaks(dataset: Dataset) -> list[Problem]:
+    training = dataset.part("train").samples
+    held = [x for x in dataset.samples if x.split in ("val", "test")]
+    cause, remedy = "it is trained on, but shows a picture of val or test", "use `dataset split`"
+    found = compress(training, showing(training, held)) if training and held else ()
+    return [Problem("warning", "leak", Place(str(x.image)), cause, remedy) for x in found]
+
+
+def _origins(samples: Sequence[Sample], *, by_name: bool) -> list[list[str]]:
+    """For each sample, a mark for every original that it shows, its own first.
+
+    Without `by_name`, two originals are not one merely for having one name in two folders.
+    """
+    stems = {sample.image.stem for sample in samples}
+    sources = [_sources(sample.image.stem, stems) for sample in samples]
+    if not by_name:
+        pairs = zip(samples, sources, strict=True)
+        copied = {
+            mark
+            for x, marks in pairs
+            if _family(x.image.stem, stems) != x.image.stem
+            for mark in marks
+        }
+        sources = [x if x[0] in copied else [str(number)] for number, x in enumerate(sources)]
+    twin_of = _Twins(samples, [marks[0] for marks in sources])
+    return [list(map(twin_of, marks)) for marks in sources]
 
 
 def _sources(stem: str, stems: Collection[str]) -> list[str]:
     """A mark for each picture that this one shows, its own family's first."""
-    match = _SURE.search(stem)
-    return [
-        _digest(_family(stem, stems)),
-        *re.findall("[0-9a-f]{8}", (match and match["others"]) or ""),
-    ]
+    others = re.findall(r"\+([0-9a-f]{8})", match[0]) if (match := _SURE.search(stem)) else []
+    return [_digest(_family(stem, stems)), *others]
 
 
 def _family(stem: str, stems: Collection[str]) -> str:
-    stem = _SURE.sub("", stem) or stem
+    stem = _SURE.sub("", _SURE.sub("", stem)) or stem  # ours may follow Roboflow's
     base = stem
     while (shorter := _LIKELY.sub("", base)) != base:
         base = shorter

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
 from darknet_cfg.data import visdrone
-from darknet_cfg.data.dataset import Dataset, Problem, Sample
-from darknet_cfg.data.layouts import is_names_file, names_near, read_list, split_of
+from darknet_cfg.data.dataset import Dataset, Problem, Sample, ambiguous
+from darknet_cfg.data.layouts import (
+    NAMES_FILE,
+    is_names_file,
+    listed_splits,
+    names_near,
+    read_list,
+    split_of,
+)
 from darknet_cfg.data.rows import LabelFinder, Rows, read_rows
 from darknet_cfg.data.yolo import yolo_sample
 from darknet_cfg.errors import DcfgError, Place
@@ -27,24 +35,23 @@ def read_text_folder(folder: Path, images: Path | None = None) -> Dataset:
     """A picture without a label file holds no object."""
     root = images or _picture_folder(folder)
     texts = [x for x in files_under(folder, [".txt"]) if not is_names_file(x)]
-    pictures, finder = pictures_at(root), LabelFinder()
-    by_stem = {label.stem: label for label in texts} if images else {}
-    labels = {x: finder.find(x) or by_stem.get(x.stem) for x in pictures}
-    splits = {x: split_of(x.relative_to(root).parts[:-1]) for x in pictures}
-    used = {label.name for label in labels.values() if label}
-    lost = (x for x in texts if x.name not in used and _holds_labels(x))
+    pictures, finder = pictures_at(root), LabelFinder(texts if images else ())
+    labels, listed = {x: finder.find(x) for x in pictures}, listed_splits(folder)
+    splits = {x: split_of(x.relative_to(root).parts[:-1]) or listed.get(x.stem, "") for x in labels}
+    used = {os.path.abspath(label) for label in finder.pictures_of}  # noqa: PTH100
+    lost = (x for x in texts if os.path.abspath(x) not in used and _holds_labels(x))  # noqa: PTH100
     orphans = [Problem("warning", "no picture", Place(str(x)), "it has no picture") for x in lost]
-    names = names_near((label.parent for label in labels.values() if label), folder)
-    return _read(folder, labels, splits, names, orphans, finder)
+    names = names_near((label.parent for label in finder.pictures_of), folder)
+    return _read(folder, labels.items(), splits.values(), names, orphans, finder)
 
 
 def read_listed(listing: Path) -> Dataset:
     """The pictures that a list names, as Darknet's `train.txt` does."""
     finder = LabelFinder()
-    labels = {x: finder.find(x) for x in _listed(listing, [listing.parent])}
-    folders = [label.parent for label in labels.values() if label]
+    labels = [(x, finder.find(x)) for x in _listed(listing, [listing.parent])]
+    folders = [label.parent for label in finder.pictures_of]
     names = names_near([listing.parent], listing.parent) or names_near(folders, listing.parent)
-    return _read(listing, labels, {}, names, [], finder)
+    return _read(listing, labels, [""] * len(labels), names, [], finder)
 
 
 def read_darknet(path: Path) -> Dataset:
@@ -66,50 +73,59 @@ def read_darknet(path: Path) -> Dataset:
     base = start_folder(path, paths.values(), [path.parent])
     if not paths.keys() & {"train", "valid"}:
         raise DcfgError("it names no list of pictures", "add train=PATH", path)
-    names = read_names(base / paths["names"]) if "names" in paths else None
-    splits: dict[Path, str] = {}
-    for key, split in (("test", "test"), ("valid", "val"), ("train", "train")):
-        # A picture on several lists is one that training has seen. Darknet itself ignores `test`.
-        if key in paths and (key != "test" or (base / paths[key]).is_file()):
-            splits |= dict.fromkeys(_listed(base / paths[key], [base]), split)
-    return _read(path, {x: finder.find(x) for x in splits}, splits, names, problems, finder)
+    names = (read_names(file := base / paths["names"]), file) if "names" in paths else None
+    listed = [
+        (picture, split)
+        for key, split in (("train", "train"), ("valid", "val"), ("test", "test"))
+        if key in paths and (key != "test" or (base / paths[key]).is_file())  # Darknet ignores it
+        for picture in _listed(base / paths[key], [base])
+    ]
+    label_of = {picture: finder.find(picture) for picture in dict(listed)}
+    labels = [(picture, label_of[picture]) for picture, _ in listed]
+    return _read(path, labels, (split for _, split in listed), names, problems, finder)
 
 
 def _read(
     path: Path,
-    labels: Mapping[Path, Path | None],
-    splits: Mapping[Path, str],
-    names: Sequence[str] | None,
+    labels: Collection[tuple[Path, Path | None]],
+    splits: Iterable[str],
+    named: tuple[tuple[str, ...], Path] | None,
     problems: list[Problem],
     finder: LabelFinder,
 ) -> Dataset:
-    if not any(labels.values()):
+    if not finder.pictures_of:
+        if not (first := next(iter(labels))[0]).exists():
+            raise DcfgError(f"its first picture, {first}, is missing", "correct the paths", path)
         remedy = "labels lie beside the pictures, or in `labels` beside `images`"
         raise DcfgError("no labels found here", remedy, path)
-    for label, (first, *others) in finder.pictures_of.items():
-        if others:
-            cause = f"it could describe {first} or {others[0]}"
-            problems.append(Problem("error", "ambiguous", Place(str(label)), cause, "rename one"))
-    samples, found = [], list(_contents(labels, problems))
+    problems += ambiguous(finder.pictures_of, "it could describe {} or {}")
+    found = list(_contents(zip(labels, splits, strict=True), problems))
     filled = [rows for _, rows in found if rows]
     drone = 2 * sum(map(visdrone.looks_like_visdrone, filled)) > len(filled)
-    for sample, rows in found:
-        sample = (visdrone.visdrone_sample if drone else yolo_sample)(sample, rows, names, problems)
-        samples.append(sample._replace(split=splits.get(sample.image, "")))
-    if drone or names:
-        classes = tuple(dict.fromkeys(names or visdrone.NAMES))
-        return Dataset(path, classes, tuple(samples), tuple(problems))
-    count = 1 + max((int(x.name) for sample in samples for x in sample.truths), default=-1)
-    return Dataset(path, tuple(map(str, range(count))), tuple(samples), tuple(problems), True)
+    names = named[0] if named else None
+    if drone:
+        # A `.names` file here is more likely some model's than the categories'.
+        listed = names if named and named[1].name.lower() == NAMES_FILE else None
+        names = visdrone.category_names(listed)
+    if named and names:
+        cause = f"the classes are named here: {', '.join(names[:3])}" + ", ..." * (len(names) > 3)
+        problems += [Problem("note", "names", Place(str(named[1])), cause)] * (not drone)
+    read = visdrone.visdrone_sample if drone else yolo_sample
+    samples = tuple(read(sample, rows, names, problems) for sample, rows in found)
+    if not names:
+        count = 1 + max((int(x.name) for sample in samples for x in sample.truths), default=-1)
+        names = tuple(map(str, range(count)))
+    numbered = list(names) == list(map(str, range(len(names))))
+    return Dataset(path, tuple(dict.fromkeys(names)), samples, tuple(problems), numbered)
 
 
 def _contents(
-    labels: Mapping[Path, Path | None], problems: list[Problem]
+    entries: Iterable[tuple[tuple[Path, Path | None], str]], problems: list[Problem]
 ) -> Iterable[tuple[Sample, Rows]]:
-    for picture, label in labels.items():
+    for (picture, label), split in entries:
         try:
             size = picture_header(picture).size
-            yield Sample(picture, (), size, label), read_rows(label) if label else []
+            yield Sample(picture, (), size, label, split=split), read_rows(label) if label else []
         except DcfgError as error:
             problems.append(Problem.of(error, "unreadable"))
         if not label:

@@ -21,6 +21,16 @@ def looks_like_visdrone(rows: Rows) -> bool:
     return all(len(fields) == 8 and fields[5].isdecimal() for _, fields in rows[:1])
 
 
+def category_names(listed: Sequence[str] | None) -> tuple[str, ...]:
+    """Of categories 1 and up. People's lists often start with category 0, and end with 11."""
+    names = list(listed or NAMES)
+    if names[0].lower().startswith("ignore"):
+        del names[0]
+    if len(names) == len(NAMES) + 1 and names[-1].lower().startswith("other"):
+        del names[-1]
+    return tuple(names)
+
+
 def visdrone_sample(
     sample: Sample, rows: Rows, names: Sequence[str] | None, problems: list[Problem]
 ) -> Sample:

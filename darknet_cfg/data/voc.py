@@ -13,8 +13,8 @@ from xml.sax.saxutils import escape
 
 from defusedxml import ElementTree
 
-from darknet_cfg.data.dataset import SPLITS, Box, Dataset, Problem, Sample, Truth
-from darknet_cfg.data.layouts import NAMES_FILE, read_list, split_of
+from darknet_cfg.data.dataset import Box, Dataset, Problem, Sample, Truth, ambiguous
+from darknet_cfg.data.layouts import NAMES_FILE, listed_splits, read_list, split_of
 from darknet_cfg.errors import DcfgError, Place
 from darknet_cfg.formats.files import IMAGE_SUFFIXES, files_under, read_bytes
 from darknet_cfg.formats.names import read_names
@@ -27,24 +27,26 @@ _OBJECT = re.compile(rb"<object[\s>/]")
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def read_voc(folder: Path, images: Path | None = None) -> Dataset:
-    """Every XML file under `folder`, in the split that `ImageSets` or its folders' names say."""
+def read_voc(folder: Path, labels: Sequence[Path], images: Path | None = None) -> Dataset:
+    """These files under `folder`, in the splits that `ImageSets` or their folders' names say."""
     root = folder / ".." if folder.resolve().name.lower() == "annotations" else folder
-    dataset = _read(folder, files_under(folder, [".xml"]), images or root, root)
-    lists = {name: root / "ImageSets" / "Main" / f"{name}.txt" for name in ("trainval", *SPLITS)}
-    listed = {
-        stem: name.replace("trainval", "train")
-        for name, path in lists.items()
-        if path.is_file()
-        for stem in read_list(path)
-    }
-    return dataset.with_samples(
-        x._replace(
-            split=listed.get(x.label.stem) or split_of(x.label.relative_to(folder).parts[:-1])
-        )
+    dataset, unlabelled = _read(folder, labels, images or root, root)
+    parents = {label.parent for label in labels}
+    listed = {x: listed_splits(x / ".." / "ImageSets" / "Main") for x in parents}
+    named = {x: split_of(x.relative_to(folder).parts) for x in parents}
+    samples = (
+        x._replace(split=listed[x.label.parent].get(x.label.stem) or named[x.label.parent])
         for x in dataset.samples
         if x.label
     )
+    return dataset.with_samples(samples, unlabelled)
+
+
+def is_annotation(path: Path) -> bool:
+    """Not the side file of a GIS or photo program. A damaged one counts, to be reported."""
+    with path.open("rb") as file:
+        root = re.search(rb"<([A-Za-z][\w:]*)", file.read(2000))
+    return root is None or root[1].lower() in (b"annotation", b"annotations", b"doc")
 
 
 def is_split(listing: Path) -> bool:
@@ -54,8 +56,8 @@ def is_split(listing: Path) -> bool:
 def read_voc_split(listing: Path, images: Path | None = None) -> Dataset:
     """The pictures that a list such as `ImageSets/Main/val.txt` names."""
     root = listing.resolve().parent.parent.parent
-    labels = [root / "Annotations" / f"{stem}.xml" for stem in read_list(listing)]
-    return _read(listing, labels, images or root, root)
+    labels = [root / "Annotations" / f"{x.removesuffix('.jpg')}.xml" for x in read_list(listing)]
+    return _read(listing, labels, images or root, root)[0]
 
 
 def voc_text(sample: Sample, class_of: Mapping[str, int]) -> str:
@@ -87,7 +89,10 @@ def _bndbox(box: Box) -> str:
     return "<bndbox>" + "".join(f"<{tag}>{x}</{tag}>" for tag, x in pairs) + "</bndbox>"
 
 
-def _read(path: Path, labels: Sequence[Path], images: Path, root: Path) -> Dataset:
+def _read(
+    path: Path, labels: Sequence[Path], images: Path, root: Path
+) -> tuple[Dataset, list[Problem]]:
+    """Also gives a problem for each picture that lies among the labelled ones without a label."""
     if not labels:
         raise DcfgError("no labels found here", "give a COCO json, or a folder of VOC XML", path)
     pictures, samples, problems = defaultdict(list), [], list[Problem]()
@@ -102,13 +107,31 @@ def _read(path: Path, labels: Sequence[Path], images: Path, root: Path) -> Datas
     with suppress(DcfgError):  # the list only gives the order, and VOC does without one
         listed = tuple(dict.fromkeys(read_names(root / NAMES_FILE)))
         names = listed if set(names) <= set(listed) else names
-    return Dataset(path, names, tuple(samples), tuple(problems))
+    labels_of = defaultdict(list)
+    for sample in samples:
+        labels_of[sample.image].append(sample.label or sample.image)
+    problems += ambiguous(labels_of, "both {} and {} describe it")
+    folders, read = {picture.parent for picture in labels_of}, {label.stem for label in labels}
+    left = (x for stem in pictures.keys() - read for x in pictures[stem] if x not in labels_of)
+    unlabelled = [_unlabelled(picture) for picture in left if picture.parent in folders]
+    return Dataset(path, names, tuple(samples), tuple(problems)), unlabelled
+
+
+def _unlabelled(picture: Path) -> Problem:
+    if picture.with_suffix(".txt").exists():
+        cause = "it has text labels but no XML, and is left out"
+        return Problem("warning", "mixed formats", Place(str(picture)), cause, "keep one format")
+    return Problem("note", "no label", Place(str(picture)), "it has no XML, and is left out")
 
 
 def _sample(label: Path, pictures: Mapping[str, list[Path]], problems: list[Problem]) -> Sample:
     content = read_bytes(label, MAX_BYTES, "label file")
     try:
-        root = ElementTree.fromstring(content.strip())
+        # The parser itself knows no multi-byte encoding but UTF's.
+        declared = re.match(rb"\s*<\?xml[^>]*encoding=.([\w-]+)", content)
+        root = ElementTree.fromstring(
+            (content.decode(declared[1].decode()) if declared else content).strip()
+        )
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         at = Place(str(label), getattr(error, "position", (0,))[0])
         raise DcfgError(f"this is not usable XML: {error}", "correct it", at) from error

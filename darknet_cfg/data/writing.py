@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 from collections import Counter
@@ -13,11 +14,13 @@ from darknet_cfg.data import visdrone
 from darknet_cfg.data.coco import coco_text
 from darknet_cfg.data.dataset import Dataset, Sample
 from darknet_cfg.data.layouts import NAMES_FILE
+from darknet_cfg.data.settling import covered
+from darknet_cfg.data.splitting import unused_stem
 from darknet_cfg.data.voc import voc_text
 from darknet_cfg.data.yolo import yolo_text
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Image
-from darknet_cfg.formats.files import StrPath
+from darknet_cfg.formats.files import MARK, StrPath
 from darknet_cfg.formats.names import names_to_bytes
 from darknet_cfg.images import copy_upright, write_image
 from darknet_cfg.progress import SILENT, Progress
@@ -32,7 +35,6 @@ _LAYOUTS = {
 }
 FORMATS = tuple(_LAYOUTS)
 
-_MARK = ".dcfg-dataset"  # only a folder that has it is ever replaced
 _DARKNET_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp")
 
 #: A sample, and its pixels where no file holds them yet.
@@ -66,14 +68,14 @@ def write_dataset(
             if sample.split not in written:
                 for name in (pictures, labels):
                     (part / name).mkdir(parents=True, exist_ok=True)
-            stem = _unused(sample.image.stem, stems)
+            stem = unused_stem(sample.image.stem, stems)
             target = part / pictures / f"{stem}{sample.image.suffix.lower()}"
             if to == "darknet" and target.suffix not in _DARKNET_SUFFIXES:
                 target = target.with_suffix(".png")
             if pixels is None:
                 copy_upright(sample.image, target)
             else:
-                write_image(target, pixels)
+                write_image(target, covered(pixels, sample) if text_of is yolo_text else pixels)
             sample = sample._replace(image=target)
             written.setdefault(sample.split, []).append(sample)
             if text_of:
@@ -95,19 +97,31 @@ def losses(dataset: Dataset, to: str) -> list[str]:
         (hard * plain, "difficult objects become ordinary ones"),
         (regions * plain, "ignored regions are left out"),
     ]
-    return [f"{count:,} {fate}" for count, fate in found if count]
+    return [f"{fate} ({count:,})" for count, fate in found if count]
 
 
 def require_free(folder: Path, dataset: Dataset | None, force: bool) -> None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
-    if not (folder / _MARK).exists():
+    if not (folder / MARK).exists():
         raise DcfgError("this is neither new nor an empty folder", "choose another -o", folder)
     inputs = {dataset.path, *(x.image.parent for x in dataset.samples)} if dataset else set()
     if any(path.resolve().is_relative_to(folder.resolve()) for path in inputs):
         raise DcfgError("this holds an input, so it is not replaced", "choose another -o", folder)
+    try:
+        added = _files_in(folder) - set(json.loads((folder / MARK).read_bytes()))
+    except (TypeError, ValueError):
+        added = _files_in(folder)
+    if added:
+        cause = f"it holds files that are not of a dataset that dcfg wrote, such as {min(added)}"
+        raise DcfgError(cause, "move them away, or choose another -o", folder)
     if not force:
         raise DcfgError("this folder holds a dataset", "choose another -o, or pass --force", folder)
+
+
+def _files_in(folder: Path) -> set[str]:
+    walk = ((Path(x).relative_to(folder).as_posix(), names) for x, _, names in os.walk(folder))
+    return {f"{part}/{name}" for part, names in walk for name in names if name != MARK}
 
 
 @contextmanager
@@ -120,8 +134,8 @@ def _replacing(folder: Path, dataset: Dataset, force: bool) -> Iterator[Path]:
     draft, old = (folder.with_name(f".{folder.name}.{os.getpid()}.{x}") for x in ("part", "old"))
     try:
         draft.mkdir(parents=True)
-        (draft / _MARK).touch()
         yield draft
+        (draft / MARK).write_text(json.dumps(sorted(_files_in(draft))))
         if folder.exists():
             folder.rename(old)
         draft.rename(folder)
@@ -130,16 +144,6 @@ def _replacing(folder: Path, dataset: Dataset, force: bool) -> Iterator[Path]:
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     shutil.rmtree(old, ignore_errors=True)
-
-
-def _unused(stem: str, taken: set[str]) -> str:
-    """Pictures from several folders may share a name, and some file systems ignore case."""
-    name, number = stem, 1
-    while name.lower() in taken or name.lower() == "classes":
-        number = max(number + 1, len(taken))
-        name = f"{number}-{stem}"
-    taken.add(name.lower())
-    return name
 
 
 def _indexes(

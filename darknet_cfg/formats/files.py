@@ -12,6 +12,8 @@ StrPath = str | os.PathLike[str]
 Chunks = Iterable[bytes | memoryview]
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+#: A file of this name marks a dataset or a run folder that dcfg made.
+MARK = ".dcfg"
 
 
 def read_bytes(path: Path, limit: int, kind: str) -> bytes:
@@ -37,16 +39,19 @@ def read_text(path: Path, limit: int, kind: str) -> str:
         raise DcfgError(f"this {kind} is not UTF-8 text", "save it as UTF-8", path) from error
 
 
-def require_writable(targets: Iterable[Path], *, force: bool, inputs: Iterable[Path] = ()) -> None:
+def require_writable(
+    targets: Iterable[Path], *, force: bool, inputs: Iterable[Path] = (), option: str = "-o"
+) -> None:
     """Refuse to replace an input at all, and any other file without `force`."""
     sources = [source for source in inputs if source.exists()]
+    other = f"choose another {option}"
     for target in filter(Path.exists, targets):
         if any(target.samefile(source) for source in sources):
-            raise DcfgError("this is an input, so it is not replaced", "choose another -o", target)
+            raise DcfgError("this is an input, so it is not replaced", other, target)
         if target.is_dir():
-            raise DcfgError("this is a folder", "choose another -o", target)
+            raise DcfgError("this is a folder", other, target)
         if not force:
-            raise DcfgError("this file exists", "choose another -o, or pass --force", target)
+            raise DcfgError("this file exists", f"{other}, or pass --force", target)
 
 
 def write_files(contents: Mapping[Path, Chunks]) -> None:
@@ -77,10 +82,17 @@ def write_files(contents: Mapping[Path, Chunks]) -> None:
 
 
 def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """The files with these suffixes, in any letter case and at any depth; hidden ones aside."""
+    """The files with these suffixes, in any letter case and at any depth.
+
+    Hidden ones are left out, and so are folders in which dcfg keeps copies of the others.
+    """
     found = []
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        folders[:] = [name for name in folders if not _is_passed_over(Path(parent, name))]
         paths = (Path(parent, name) for name in names if not name.startswith("."))
         found += [path for path in paths if path.suffix.lower() in suffixes]
     return sorted(found)
+
+
+def _is_passed_over(folder: Path) -> bool:
+    return folder.name.startswith(".") or os.path.exists(folder / MARK)  # noqa: PTH110

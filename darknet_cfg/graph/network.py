@@ -80,13 +80,16 @@ class Network:
     @property
     def class_names(self) -> tuple[str, ...]:
         """A name for each class; without a names file, its number."""
+        self.require_fitting_names()
+        return self.names or tuple(map(str, range(self.classes)))
+
+    def require_fitting_names(self) -> None:
         if self.names and len(self.names) != self.classes:
             raise DcfgError(
                 f"there are {len(self.names)} names, but the network has {self.classes} classes",
                 "list one name per line, in the order of training",
                 self.files.get("names"),
             )
-        return self.names or tuple(map(str, range(self.classes)))
 
     def require_weights(self) -> tuple[Arrays, ...]:
         if self.arrays is None:
@@ -138,9 +141,7 @@ class Network:
 
     def targets(self, prefix: StrPath, *, force: bool = False) -> dict[str, Path]:
         """The files that `save` would write, by kind. Raises if it would refuse to."""
-        stem = str(prefix).removesuffix(".cfg").removesuffix(".weights")
-        if Path(stem + "x").name in ("x", ".x", "..x"):
-            raise DcfgError("this is a folder, not a prefix", f"try {Path(stem, 'model')}", prefix)
+        stem = file_stem(prefix)
         kinds = ["weights"] * (self.arrays is not None) + ["names"] * bool(self.names) + ["cfg"]
         targets = {kind: Path(f"{stem}.{kind}") for kind in kinds}
         require_writable(targets.values(), force=force, inputs=self.files.values())
@@ -206,6 +207,13 @@ def load_companions(
         return replace(network, names=class_names, files=files)
     header, arrays = read_arrays(files["weights"], network.layers, partial=partial)
     return Network(network.cfg, arrays, header, class_names, files)
+
+
+def file_stem(prefix: StrPath) -> str:
+    stem = str(prefix).removesuffix(".cfg").removesuffix(".weights")
+    if Path(stem + "x").name in ("x", ".x", "..x"):
+        raise DcfgError("this is a folder, not a prefix", f"try {Path(stem, 'model')}", prefix)
+    return stem
 
 
 def companion(cfg: Path, kind: str) -> Path | None:

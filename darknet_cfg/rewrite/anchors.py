@@ -29,6 +29,11 @@ def with_anchors(network: Network, anchors: Sequence[Anchor]) -> Network:
     heads, anchors = network.heads, sorted(anchors, key=math.prod)
     if not anchors or not all(0 < side < math.inf for anchor in anchors for side in anchor):
         raise DcfgError("every anchor needs a width and a height above 0")
+    shape, (across, down) = network.net.shape, heads[0].anchor_unit
+    largest = max(max(w * across / shape.w, h * down / shape.h) for w, h in anchors)
+    if largest > 4 or max(map(max, anchors)) * across <= 1:
+        unit = "pixels of the input" if isinstance(heads[0], MaskedHead) else "cells of the grid"
+        raise DcfgError(f"these anchors do not fit the input: this network's count {unit}")
     same_number = all(head.num == len(anchors) for head in heads)
     if not same_number and (len(anchors) % len(heads) or not _can_share(heads)):
         raise DcfgError(

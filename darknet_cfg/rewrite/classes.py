@@ -40,8 +40,8 @@ def keep_classes(network: Network, wanted: Sequence[str]) -> Network:
 
 def with_classes(
     network: Network, classes: int | Sequence[str], seed: int = 0
-) -> tuple[Network, int]:
-    """For another dataset, with the usual schedule; and how many of the classes are untrained.
+) -> tuple[Network, str]:
+    """For another dataset, with the usual schedule; and why it needs training, if it does.
 
     The filters for boxes and objectness stay, as do those of a class that keeps its name.
     """
@@ -50,11 +50,18 @@ def with_classes(
     old_names = network.class_names if network.names and names else ()
     known = {new: old_names.index(old) for new, old in match_names(names, old_names).items()}
     sources = [known.get(name) for name in names] or [None] * count
+    reason = f"{sources.count(None)} of {count} classes had no filters" * (None in sources)
     if count == network.classes and not old_names:
+        reason = "no file says that the old classes were these" * bool(names)
         sources, names = list(range(count)), names or network.names
+    for head in network.heads:
+        if head.section.get("tree"):
+            raise head.error("its classes come from a tree", "remove tree and map first", "tree")
+        if isinstance(head, Region) and head.softmax and count != network.classes:
+            reason = reason or "its softmax now shares the score among fewer classes"
     changed = _with_rows(network, sources, seed)
     net = with_iterations(changed.net.section, usual_iterations(count))
-    return replace(edited(changed, {changed.net: net}), names=names), sources.count(None)
+    return replace(edited(changed, {changed.net: net}), names=names), reason
 
 
 def class_list(classes: int | Sequence[str]) -> tuple[int, tuple[str, ...]]:

@@ -11,6 +11,7 @@ import numpy as np
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Arrays, Indices
 from darknet_cfg.formats.cfg import Section
+from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
 from darknet_cfg.graph.seeding import initial_arrays
@@ -72,6 +73,12 @@ class Lightened(NamedTuple):
     dropped: Sequence[Conv]
     separated: Sequence[Conv]
     shares: Shares | None  # None without weights
+
+    @property
+    def spared(self) -> list[Head]:
+        """The heads whose conv reads the same layer as before."""
+        heads = (x for x in self.parts.neck if isinstance(x, Head))
+        return [x for x in heads if not set(x.source.inputs) & set(self.dropped)]
 
     @property
     def new_backbone(self) -> bool:

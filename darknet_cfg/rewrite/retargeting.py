@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from darknet_cfg.errors import DcfgError, closest
 from darknet_cfg.formats.cfg import Section
+from darknet_cfg.formats.values import to_int
 from darknet_cfg.graph.build import KINDS
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
@@ -17,6 +18,7 @@ from darknet_cfg.rewrite.anchors import Anchor, keeps_boxes, with_anchors
 from darknet_cfg.rewrite.classes import keep_classes, with_classes
 from darknet_cfg.rewrite.editing import edited
 from darknet_cfg.rewrite.input_size import Size, with_input
+from darknet_cfg.rewrite.schedule import with_iterations
 
 
 class Edited(NamedTuple):
@@ -43,24 +45,25 @@ class Edits:
             given = len(network.arrays)
             rest = initial_arrays(network, self.seed)[given:]
             network = replace(network, arrays=(*network.arrays, *rest))
-            reasons.append(f"the layers from {given} on had no weights, and are seeded")
+            reasons.append(f"the layers from {given} on had no weights")
         if self.keep_classes:
             network = keep_classes(network, self.keep_classes)
         if self.classes is not None:
-            network, untrained = with_classes(network, self.classes, self.seed)
-            reasons += [f"{untrained} of the classes are new"] * bool(untrained)
+            network, reason = with_classes(network, self.classes, self.seed)
+            reasons += [reason] * bool(reason)
         if self.input is not None:
             network = with_input(network, self.input)
         if self.anchors:
             before, network = network, with_anchors(network, self.anchors)
             reasons += ["the heads learned other anchors"] * (not keeps_boxes(before, network))
-        if self.activation:
-            network = edited(network, _with_activations(network, self.activation))
+        if swapped := _with_activations(network, self.activation):
+            network = edited(network, swapped)
             reasons.append("the weights were trained with other activations")
         if self.set:
             network, more = _with_keys(network, self.set, self.seed)
             reasons += more
-        return Edited(edited(network), reasons)
+        # Where only keys changed, `seen` stays, so that Darknet can resume from a checkpoint.
+        return Edited(edited(network) if reasons else network, reasons)
 
 
 def edit(
@@ -93,7 +96,9 @@ def _with_activations(network: Network, swaps: Mapping[str, str]) -> dict[Layer,
             remedy = f"did you mean {meant}?" if meant else f"choose from {', '.join(ACTIVATIONS)}"
             raise DcfgError(f"Darknet has no activation {new!r}", remedy)
     return {
-        x: x.section.set("activation", swaps[x.activation]) for x in layers if x.activation in swaps
+        x: x.section.set("activation", swaps[x.activation])
+        for x in layers
+        if swaps.get(x.activation, x.activation) != x.activation
     }
 
 
@@ -104,6 +109,11 @@ def _has_activation(layer: Layer) -> bool:
 def _with_keys(network: Network, values: Mapping[str, object], seed: int) -> Edited:
     """Layers whose arrays no longer fit get seeded ones."""
     sections = {layer: layer.section for layer in (network.net, *network.layers)}
+    keys = {address.lower().replace("network.", "net."): x for address, x in values.items()}
+    if to_int(str(keys.get("net.max_batches", 0))) > 0:  # the steps follow, unless they are set too
+        sections[network.net] = with_iterations(
+            network.net.section, to_int(str(keys["net.max_batches"]))
+        )
     for address, value in values.items():
         where, _, key = address.partition(".")
         text = str(value).strip()

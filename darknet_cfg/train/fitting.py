@@ -42,15 +42,17 @@ def for_dataset(
         network = replace(network, arrays=(*(network.arrays or ()), *seeded[given:]))
         say(f"Layers {given} to {len(network.layers) - 1} start from seeded weights.")
     if dataset.numbered and len(dataset.names) <= network.classes:
+        if network.names:
+            say("No file names the data's classes, so they are taken as the model's, by position.")
         return network, dict(zip(dataset.names, network.class_names, strict=False))
     matches = match_names(dataset.names, network.class_names if network.names else ())
     if len(set(matches.values())) == len(dataset.names) == network.classes:
         return network, matches
-    changed, untrained = with_classes(network, dataset.names, seed)
+    changed, reason = with_classes(network, dataset.names, seed)
     if changed.classes == network.classes:  # the user's schedule was written for as many
         changed = edited(changed, {changed.net: network.net.section})
     if network.names or changed.classes != network.classes:
-        say(f"The heads now have the data's {changed.classes} classes, {untrained} of them new.")
+        say("The heads now have the data's classes" + f"; {reason}" * bool(reason) + ".")
     return changed, dict(zip(dataset.names, changed.names, strict=True))
 
 

@@ -7,14 +7,15 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal
 
 import numpy as np
 
 from darknet_cfg.data.dataset import Dataset
 from darknet_cfg.data.settling import settled
-from darknet_cfg.data.splitting import split
-from darknet_cfg.errors import DcfgError
+from darknet_cfg.data.splitting import showing, split
+from darknet_cfg.errors import DcfgError, counted
 from darknet_cfg.formats.files import StrPath
 from darknet_cfg.formats.names import match_names
 from darknet_cfg.formats.values import to_int
@@ -30,6 +31,7 @@ MAX_VALIDATION = 500  # pictures; each checkpoint is scored on this many at most
 @dataclass(frozen=True)
 class TrainOptions:
     valid: StrPath | None = None
+    images: StrPath | None = None
     iterations: int | None = None
     epochs: float | None = None
     batch: int | None = None
@@ -78,9 +80,12 @@ class Job:
     @property
     def digest(self) -> str:
         """Of all that decides the result. Mini-batches and the computer may change."""
-        options, net = self.options, self.working.net.section
-        settings = self.iterations, self.batch, net.get("learning_rate"), options.seed
-        graph = [(x.kind, x.shape, x.settings) for x in self.model.layers]
+        options = self.options
+        settings = self.iterations, self.batch, options.learning_rate, options.seed
+        graph = [
+            sorted((key, line.value) for key, line in x.options.items() if key != "subdivisions")
+            for x in self.model.cfg.sections
+        ]
         labels = [
             [(x.image.name, x.size, x.truths) for x in part.samples]
             for part in (self.training, self.validation)
@@ -98,7 +103,15 @@ def planned(network: Network, data: StrPath, options: TrainOptions, progress: Pr
         raise DcfgError("this Darknet was built without GPU support", "leave out --gpus")
     training, validation = _parts(data, options, progress)
     model, name_of = fitting.for_dataset(network, training, options.seed, say)
-    others = match_names(validation.names, model.names) | name_of
+    others = match_names(validation.names, model.names)
+    if validation.numbered or not model.names:
+        others = dict(zip(validation.names, model.class_names, strict=False))
+    if unknown := {x.name for sample in validation.samples for x in sample.truths} - {
+        *others,
+        *name_of,
+    }:
+        say(f"Not validated, as only the validation data has them: {', '.join(sorted(unknown))}")
+    others = name_of | others
     training, validation = _renamed(training, name_of, model), _renamed(validation, others, model)
     for part, purpose in ((training, "train on"), (validation, "validate on")):
         if all(x.crowd or x.difficult for sample in part.samples for x in sample.truths):
@@ -127,11 +140,11 @@ def planned(network: Network, data: StrPath, options: TrainOptions, progress: Pr
 
 def _parts(data: StrPath, options: TrainOptions, progress: Progress) -> tuple[Dataset, Dataset]:
     """By `valid`, else by the dataset's own splits, else by a seeded one."""
-    whole = settled(data, progress=progress, decode=True).usable()
+    whole = settled(data, options.images, progress, decode=True).usable()
     counts = Counter(x.kind for x in whole.problems if x.severity == "warning")
     if counts:
         listing = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-        progress.note(f"Mended for this run: {listing}. `dcfg dataset check` lists them.")
+        progress.note(f"Warnings about the data: {listing}. `dcfg dataset check` lists them.")
     training = whole.with_samples(x for x in whole.samples if x.split in ("", "train"))
     validation = whole.part("val")
     if not training.samples:
@@ -139,14 +152,25 @@ def _parts(data: StrPath, options: TrainOptions, progress: Progress) -> tuple[Da
     if options.valid:
         validation = settled(options.valid, progress=progress).usable()
         validation = validation.part("val") if validation.part("val").samples else validation
-        held = {sample.image.resolve() for sample in validation.samples}
-        training = training.with_samples(
-            x for x in training.samples if x.image.resolve() not in held
-        )
-    elif not validation.samples:
+    if validation.samples:
+        clean = [not x for x in showing(training.samples, validation.samples)]
+        if any(clean) or options.valid:
+            training = training.with_samples(compress(training.samples, clean))
+        else:  # Darknet's users often name one list twice
+            validation = validation.with_samples(())
+        if not training.samples:
+            raise DcfgError("all its pictures are also in --valid", "leave --valid out", whole.path)
+    if not validation.samples:
         divided = split(training, seed=options.seed)
         training, validation = divided.part("train"), divided.part("val")
-        progress.note("The data has no validation split, so 15% of it is held back.")
+        progress.note("The data has no validation split of its own, so 15% of it is held back.")
+    kept = {sample.image for sample in (*training.samples, *validation.samples)}
+    left = Counter(
+        x.split == "test" for x in whole.samples if x.image not in kept and x.split != "val"
+    )
+    reasons = {True: "in the test split", False: "for showing a validation picture"}
+    for tested, count in left.items():
+        progress.note(f"Left out, {reasons[tested]}: {counted(count, 'picture')}.")
     order = np.random.default_rng(options.seed).permutation(len(validation.samples))
     return training, validation.with_samples(
         validation.samples[i] for i in sorted(order[:MAX_VALIDATION])

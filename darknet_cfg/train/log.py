@@ -47,5 +47,5 @@ def parse_line(line: str) -> Step | Saving | OutOfMemory | None:
     return OutOfMemory(line.strip()) if _OUT_OF_MEMORY.search(line) else None
 
 
-def plain(line: str) -> str:
-    return "".join(x if x.isprintable() else " " for x in _COLOUR.sub("", line[:1000]))
+def plain(line: str, limit: int | None = 1000) -> str:
+    return "".join(x if x.isprintable() else " " for x in _COLOUR.sub("", line[:limit]))

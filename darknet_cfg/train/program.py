@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknet_cfg.errors import DcfgError
+from darknet_cfg.train.log import plain
 
 INSTALL_PAGE = "https://github.com/AlexeyAB/darknet#how-to-compile-on-linux-using-make"
 RUN_FOLDER = "{run}"  # in a command, stands for the run folder's absolute path
@@ -54,7 +55,7 @@ def find_darknet(command: str | Sequence[str] | None = None) -> Darknet:
 def identified(words: Sequence[str], banner: str) -> Darknet:
     """By what `darknet detector` prints before it gives up for want of arguments."""
     if "Darknet V" in banner or "Darknet v" in banner:
-        return Darknet(words, "hank-ai", "GPU is disabled" not in banner, True)
+        return Darknet(words, "hank-ai", "GPU is disabled" not in plain(banner, None), True)
     if "[train/test/valid/demo/map]" in banner:
         gpu, opencv = (f"{part} isn't used" not in banner for part in ("GPU", "OpenCV"))
         return Darknet(words, "alexeyab", gpu, opencv)

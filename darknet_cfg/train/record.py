@@ -15,7 +15,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.files import read_text, write_files
+from darknet_cfg.formats.files import MARK, read_text, write_files
 from darknet_cfg.train import process, staging
 
 FORMAT = 1
@@ -61,13 +61,18 @@ class Record:
 @contextmanager
 def opened(folder: Path, fresh: Record, inputs: Iterable[Path], *, force: bool) -> Iterator[Record]:
     """The folder's own record if it is of the same job, else `fresh`; locked against others."""
-    used = any(x.name != _LOCK for x in folder.iterdir()) if folder.is_dir() else folder.exists()
-    if used and not (folder / RECORD).exists():
+    used = (
+        any(x.name not in (_LOCK, MARK) for x in folder.iterdir())
+        if folder.is_dir()
+        else folder.exists()
+    )
+    if used and not ((folder / MARK).exists() and (folder / RECORD).exists()):
         raise DcfgError("this is neither empty nor a run folder", "choose another -o", folder)
     for path in inputs:
         if path.resolve().is_relative_to(folder.resolve()):
             raise DcfgError(f"this run would write over {path}", "choose another -o", folder)
     folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARK).touch()
     lock = FileLock(folder / _LOCK)
     try:
         lock.acquire(blocking=False)

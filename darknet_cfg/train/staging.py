@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from darknet_cfg.data.dataset import Dataset, Sample
+from darknet_cfg.data.settling import covered
 from darknet_cfg.data.yolo import yolo_text
 from darknet_cfg.formats.names import names_to_bytes
 from darknet_cfg.graph.layer import Shape
@@ -23,7 +24,6 @@ PICTURES, LIST, NAMES, DATA = "pictures", "train.txt", "run.names", "run.data"
 
 _HEADROOM = 2  # pictures keep this many times the input's size, for Darknet's crops and zooms
 _SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
-_GREY = 127
 
 
 def stage(
@@ -50,7 +50,7 @@ def _picture(sample: Sample, stem: Path, shape: Shape) -> Path:
     """A link to the user's file, unless that has to be turned, shrunk or painted over."""
     header, (height, width) = picture_header(sample.image), sample.size
     zoom = _HEADROOM * max(shape.h / height, shape.w / width)
-    hidden = [*sample.ignored, *(truth.xyxy for truth in sample.truths if truth.crowd)]
+    hidden = sample.ignored or any(truth.crowd for truth in sample.truths)
     suffix = _SUFFIXES.get(header.format)
     target = stem.with_suffix(suffix or ".png")
     if suffix and not (header.turned or hidden or zoom < 1):
@@ -59,14 +59,7 @@ def _picture(sample: Sample, stem: Path, shape: Shape) -> Path:
         except OSError:
             shutil.copyfile(sample.image, target)
         return target
-    pixels = read_image(sample.image)
-    # Darknet would learn unlabelled objects as background.
-    painted = pixels.copy() if hidden else pixels
-    for left, top, right, bottom in np.rint(hidden).astype(int):
-        painted[top:bottom, left:right] = _GREY
-    for truth in (x for x in sample.truths if hidden and not x.crowd):
-        left, top, right, bottom = map(round, truth.xyxy)
-        painted[top:bottom, left:right] = pixels[top:bottom, left:right]
+    painted = covered(read_image(sample.image), sample)
     if zoom < 1:
         size = max(1, round(zoom * width)), max(1, round(zoom * height))
         painted = np.asarray(cv2.resize(painted, size, interpolation=cv2.INTER_AREA), np.uint8)

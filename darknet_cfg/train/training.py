@@ -15,7 +15,7 @@ import numpy as np
 
 from darknet_cfg.compress.evaluation import evaluate
 from darknet_cfg.data.dataset import Sample
-from darknet_cfg.errors import DcfgError
+from darknet_cfg.errors import DcfgError, counted
 from darknet_cfg.formats.arrays import Array
 from darknet_cfg.formats.files import StrPath, write_files
 from darknet_cfg.formats.values import to_float
@@ -97,7 +97,9 @@ class _Run:
             f"{f'Resuming at iteration {self._done:,} of' if self._done else 'Training for'}"
             f" {job.iterations:,} iterations of {job.batch} pictures, with {job.darknet}:"
             f" {len(job.training.samples):,} pictures, and {len(job.validation.samples):,} to"
-            " validate on." + f" {added} extra layers mend its gradients meanwhile." * bool(added)
+            " validate on."
+            + f" To mend its gradients, it runs {counted(added, 'more layer')}."
+            * bool(added)
         )
         with closing(self._iterations()) as iterations:
             for _ in self._progress.track(iterations, job.iterations - self._done, "Training"):
@@ -154,6 +156,7 @@ class _Run:
         (folder / BACKUP).mkdir()
         words = ["detector", "train", staging.DATA, f"{WORKING}.cfg", f"{WORKING}.weights"]
         words += ["-dont_show"] * (job.darknet.fork != "pjreddie")
+        words += ["-saveweights", str(self._interval)] * (job.darknet.fork == "hank-ai")
         words += ["-gpus", job.options.gpus] if job.options.gpus else []
         return [*command_in(job.darknet.words, folder), *words]
 

@@ -1,0 +1,40 @@
+"""Time `dataset check` and `convert` on many label files: the table in docs/benchmarks.md.
+
+python tests/bench/datasets.py [PICTURES]
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import numpy as np
+from support.datasets import picture
+from support.timing import command_cost
+
+
+def main(count, folder):
+    rng = np.random.default_rng(0)
+    picture(folder / "one.jpg", 320, 240, [("red", (40, 30, 200, 150))])
+    (folder / "start").mkdir()
+    for number in range(count):
+        shutil.copyfile(folder / "one.jpg", folder / f"start/{number}.jpg")
+        rows = zip(rng.integers(10, size=8), *rng.uniform(0.2, 0.4, (4, 8)).round(5), strict=True)
+        text = "".join(" ".join(map(str, row)) + "\n" for row in rows)
+        (folder / f"start/{number}.txt").write_text(text)
+    print("| Command | Seconds | Peak GB |\n|---|---|---|")
+    for label, words in (
+        ("`check`, YOLO", "check start"),
+        ("`convert`, YOLO to VOC", "convert start --to voc -o voc"),
+        ("`check`, VOC", "check voc"),
+        ("`convert`, VOC to COCO", "convert voc --to coco -o coco"),
+    ):
+        seconds, gigabytes, _ = command_cost(["dataset", *words.split()], folder)
+        print(f"| {label} | {seconds:.0f} | {gigabytes:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(int(sys.argv[1]) if sys.argv[1:] else 50_000, Path(scratch))
