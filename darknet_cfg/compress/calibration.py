@@ -37,7 +37,7 @@ class Calibration:
 
     network: Network
     photos: list[Image]
-    #: How many pictures to make where there are no photos. Beside photos, half do.
+    #: How many pictures to make where there are no photos. Beside photos, a quarter do.
     most_made: int
     seed: int
     progress: Progress
@@ -68,7 +68,7 @@ class Calibration:
 
     @property
     def made_count(self) -> int:
-        return self.needs_made_pictures * self.most_made // (2 if self.photos else 1)
+        return self.needs_made_pictures * self.most_made // (4 if self.photos else 1)
 
     @cached_property
     def _made(self) -> list[Image]:

@@ -32,9 +32,9 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(24, 96, 96, 48, 150),
-    "normal": Effort(96, 512, 256, 128, 400),
-    "best": Effort(256, 1280, 640, 384, 800),
+    "fast": Effort(48, 96, 96, 48, 150),
+    "normal": Effort(192, 512, 256, 128, 400),
+    "best": Effort(384, 1280, 640, 384, 800),
 }
 
 _LEAST = Effort(16, 32, 32, 16, 150)

@@ -44,7 +44,8 @@ _V4 |= {"learning_rate": 0.0013, "max_batches": 500500, "mosaic": 1}
 _V4_TINY = _TRAINING | {"subdivisions": 1, "learning_rate": 0.00261}
 _V4_TINY |= {"max_batches": 2000200, "steps": "1600000,1800000"}
 _NANO = _TRAINING | {"batch": 16, "subdivisions": 1, "width": 256, "height": 256}
-_NANO |= {"learning_rate": 0.002, "burn_in": 100, "max_batches": 160000, "steps": "128000,144000"}
+_NANO |= {"burn_in": 100, "max_batches": 160000, "steps": "128000,144000"}
+_NANO |= {"saturation": 1.3, "exposure": 1.3, "hue": 0.03}  # so small a network hardly overfits
 
 
 class Architecture(NamedTuple):
@@ -73,7 +74,7 @@ ARCHITECTURES = {
         "A narrow ShuffleNet-YOLOv4 with three heads, which a CPU can train",
         yolos.narrow_yolov4,
         _NANO,
-        lambda network: lightened(network, Design(width=0.5)).network,
+        lambda network: lightened(network, Design(width=0.5, depth=0.5)).network,
     ),
 }
 

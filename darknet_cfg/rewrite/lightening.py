@@ -41,6 +41,7 @@ class Design:
     backbone: str = "shufflenet-improved"
     neck: str = "lit,dw"
     width: float = 1.0
+    depth: float = 1.0
 
     def __post_init__(self) -> None:
         for valid, name, choices in (
@@ -90,7 +91,8 @@ def lightened(network: Network, design: Design, seed: int = 0) -> Lightened:
     runs: dict[Layer, Sequence[Section] | None] = {}
     sections: dict[Layer, Section] = {}
     if design.backbone != "keep":
-        runs |= backbone_runs(network, parts, VARIANTS[design.backbone], design.width)
+        variant = VARIANTS[design.backbone]._replace(depth=design.depth)
+        runs |= backbone_runs(network, parts, variant, design.width)
         sections = {layer: _thawed(layer.section) for layer in parts.neck}
     bypassed = convs_before_heads(network, parts.neck) if "lit" in design.necks else {}
     dropped = [conv for run in bypassed.values() for conv in run]

@@ -19,6 +19,8 @@ class Variant(NamedTuple):
     opening_conv: bool = True
     depthwise_convs: int = 1
     activation: str = "relu"
+    #: The share of ShuffleNetV2's units that each stage has.
+    depth: float = 1
 
 
 VARIANTS = {
@@ -42,7 +44,7 @@ def stage(sketch: Sketch, x: Node, stride: int, variant: Variant, width: float) 
         return sketch.conv(x, _STEM, 3, 2)
     if stride == 4:
         return sketch.maxpool(x, 3)
-    half, units = WIDTHS[width] * min(stride, 32) // 16, _UNITS.get(stride, 4)
+    half, units = WIDTHS[width] * min(stride, 32) // 16, round(variant.depth * _UNITS.get(stride, 4))
     sketch.comment(f"Backbone: {units} shuffle units at stride {stride}, {2 * half} channels")
     sketch.comment("Unit 1 halves the resolution in two branches")
     passed = sketch.conv(_depthwise(sketch, x, 2, variant), half)

@@ -60,7 +60,7 @@ def narrow_yolov4(sketch: Sketch, x: Node, task: Task) -> None:
     """A quarter of the channels, anchors in proportion to the input, and one training size."""
     across, down = (side / _V4_ANCHOR_SIDE for side in width_and_height(task.size))
     anchors = [(max(1, round(w * across)), max(1, round(h * down))) for w, h in _V4_ANCHORS]
-    _yolov4(sketch, x, task, 8, anchors, {"random": 0})
+    _yolov4(sketch, x, task, 8, anchors, {"random": 0, "jitter": 0.2})
 
 
 def yolov3_tiny(sketch: Sketch, x: Node, task: Task) -> None:
