@@ -110,6 +110,7 @@ def test_real_visdrone_labels_come_back_with_their_ignored_regions(dcfg, shared)
         "1,0.5,0.5,0.25,0.5,\n",
         "1, 0.5, 0.5, 0.25, 0.5",
         "1;0,5;0,5;0,25;0,5",
+        '# made by a spreadsheet\n"1","0.5","0.5","0.25","0.5"',
         "1 0,5 0,5 0,25 0,5\r",
     ],
 )
@@ -139,7 +140,10 @@ def test_check_lists_every_bad_label_and_picture_by_file_and_line(dcfg):
     put("d/fake.jpg", "<html>")
     put("d/classes.txt", "cat\ndog\n")
     put("d/a.txt", "0 .5 .5 .2 .2\n\n2 .5 .5 .2 .2\n0 .5 .5 .2\n0 .5 .5 .2 .2\n0 nan .5 .2 .2\n")
-    put("d/b.txt", "1 .5 .5 0 .2\n1 .5 .5 -.1 .2\n1 1.5 .5 .2 .2")
+    put(
+        "d/b.txt",
+        "1 .5 .5 0 .2\n1 .5 .5 -.1 .2\n1 1.5 .5 .2 .2\n#REF! .5 .5 .2 .2\n1 .5 .5 .01 .01",
+    )
     put("d/cut.txt", "")
     put("d/fake.txt", "")
     put("d/gone.txt", "0 .5 .5 .2 .2")
@@ -151,12 +155,14 @@ def test_check_lists_every_bad_label_and_picture_by_file_and_line(dcfg):
         ("b.txt", 1, "warning", "dropped"),
         ("b.txt", 2, "error", "bad row"),
         ("b.txt", 3, "warning", "dropped"),
+        ("b.txt", 4, "error", "bad row"),
+        ("b.txt", 5, "warning", "one pixel"),
         ("c.jpg", 0, "note", "no label"),
         ("cut.png", 0, "error", "unreadable"),
         ("fake.jpg", 0, "error", "unreadable"),
         ("gone.txt", 0, "warning", "no picture"),
     ]
-    assert "lists 4 more" in dcfg.error("dataset convert d --to voc")
+    assert "lists 5 more" in dcfg.error("dataset convert d --to voc")
     assert not Path("d-voc").exists()
 
 

@@ -22,12 +22,13 @@ _LABEL_FOLDERS = ("labels", "annotations")
 def read_rows(label: Path) -> Rows:
     """Each row's place and fields. Between semicolons or blanks, a comma is a decimal point."""
     rows, path = [], str(label)
-    for number, line in enumerate(read_text(label, MAX_BYTES, "label file").splitlines(), 1):
+    text = read_text(label, MAX_BYTES, "label file").replace('"', "")
+    for number, line in enumerate(text.splitlines(), 1):
         fields = line.replace(";", " ").split()
         if "," in line:
             decimal = len(fields) > 1 and not any(x[0] == "," or x[-1] == "," for x in fields)
             fields = [x.replace(",", ".") for x in fields] if decimal else _at_commas(line)
-        if fields and not fields[0].startswith("#"):
+        if fields and fields[0] != "#":
             rows.append((Place(path, number), fields))
     return rows
 

@@ -116,6 +116,9 @@ def _fitted(sample: Sample, problems: list[Problem]) -> Sample:
             corners = ", ".join(f"{value:.0f}" for value in truth.xyxy)
             cause = f"the {truth.name} at {corners} of {sample.image.name} {what}, and is {kind}"
             problems.append(Problem("warning", kind, sample.place(number), cause))
+        elif max(right - left, bottom - top) <= 1:
+            cause = f"a {truth.name} of {sample.image.name} is one pixel, as a stray click leaves"
+            problems.append(Problem("warning", "one pixel", sample.place(number), cause))
         if kind != "dropped":
             kept[truth._replace(xyxy=box)] = sample.place(number).line if sample.lines else 0
     ignored = [clipped(box, height, width) for box in sample.ignored]

@@ -18,7 +18,7 @@ _COLUMNS = "left, top, width, height, score, category, truncation and occlusion"
 
 
 def looks_like_visdrone(rows: Rows) -> bool:
-    return all(len(fields) == 8 and fields[5].isdecimal() for _, fields in rows[:1])
+    return all(len(fields) == 8 for _, fields in rows[:1])
 
 
 def category_names(listed: Sequence[str] | None) -> tuple[str, ...]:

@@ -44,7 +44,10 @@ def stage(sketch: Sketch, x: Node, stride: int, variant: Variant, width: float) 
         return sketch.conv(x, _STEM, 3, 2)
     if stride == 4:
         return sketch.maxpool(x, 3)
-    half, units = WIDTHS[width] * min(stride, 32) // 16, round(variant.depth * _UNITS.get(stride, 4))
+    half, units = (
+        WIDTHS[width] * min(stride, 32) // 16,
+        round(variant.depth * _UNITS.get(stride, 4)),
+    )
     sketch.comment(f"Backbone: {units} shuffle units at stride {stride}, {2 * half} channels")
     sketch.comment("Unit 1 halves the resolution in two branches")
     passed = sketch.conv(_depthwise(sketch, x, 2, variant), half)
