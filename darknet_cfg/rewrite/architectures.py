@@ -74,7 +74,8 @@ ARCHITECTURES = {
         "A narrow ShuffleNet-YOLOv4 with three heads, which a CPU can train",
         yolos.narrow_yolov4,
         _NANO,
-        lambda network: lightened(network, Design(width=0.5, depth=0.5)).network,
+        # On a CPU, Darknet trains the plain units half again as fast as the improved ones.
+        lambda network: lightened(network, Design("shufflenet", width=0.5, depth=0.5)).network,
     ),
 }
 
