@@ -11,7 +11,7 @@ import click
 
 from darknet_cfg.data.augmentation import KINDS, augmented, trained_on
 from darknet_cfg.data.dataset import Dataset, Sample
-from darknet_cfg.data.settling import settled
+from darknet_cfg.data.settling import load_dataset
 from darknet_cfg.data.splitting import split
 from darknet_cfg.data.writing import FORMATS, Entry, losses, require_free, write_dataset
 from darknet_cfg.formats.arrays import Image
@@ -163,7 +163,7 @@ def label(
 
 
 def _read(data: Path, images: Path | None) -> Dataset:
-    return settled(data, images, Bars()).usable()
+    return load_dataset(data, images, Bars())
 
 
 def _beside(data: Path, what: str) -> Path:

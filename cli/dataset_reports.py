@@ -11,7 +11,7 @@ import click
 
 from darknet_cfg.data.anchors import box_sizes, clustered, overlaps
 from darknet_cfg.data.augmentation import trained_on
-from darknet_cfg.data.settling import settled
+from darknet_cfg.data.settling import load_dataset, settled
 from darknet_cfg.data.splitting import leaks
 from darknet_cfg.data.survey import size_plot, survey
 from darknet_cfg.errors import counted
@@ -126,7 +126,7 @@ def anchors(
         size = input_size or (network.net.shape.w, network.net.shape.h)
         letterbox, count = network.net.letter_box, count or network.heads[-1].num
         old = [anchor for head in network.heads for anchor in head.anchor_sizes]
-    dataset = settled(data, images, Bars()).usable()
+    dataset = load_dataset(data, images, Bars())
     dataset = dataset.with_samples(trained_on(dataset) or dataset.samples)
     sizes = box_sizes(dataset, size, letterbox=letterbox)
     found = clustered(sizes, count or _USUAL_COUNT, seed)

@@ -89,9 +89,9 @@ def command(
 
 def _objects(network: Network, head: Head, data: Path, images: Path | None) -> tuple[int, int]:
     from darknet_cfg.compress.labelling import objects_of
-    from darknet_cfg.data.settling import settled
+    from darknet_cfg.data.settling import load_dataset
 
-    return objects_of(head, network, settled(data, images, Bars()).usable())
+    return objects_of(head, network, load_dataset(data, images, Bars()))
 
 
 def _checked(before: Network, after: Network, dropped: Head) -> Drift:

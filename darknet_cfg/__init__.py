@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from darknet_cfg.compress.pruning import Pruner as Pruner
     from darknet_cfg.compress.pruning import prune as prune
     from darknet_cfg.compress.synthesis import make_pictures as make_pictures
+    from darknet_cfg.data.settling import load_dataset as load_dataset
+    from darknet_cfg.data.splitting import split as split
+    from darknet_cfg.data.writing import write_dataset as write_dataset
     from darknet_cfg.errors import DcfgError as DcfgError
     from darknet_cfg.formats.detections import Detections as Detections
     from darknet_cfg.graph.network import Network as Network
@@ -53,14 +56,17 @@ _HOMES = {
     "keep_classes": "rewrite.classes",
     "lighten": "compress.lightening",
     "load": "graph.network",
+    "load_dataset": "data.settling",
     "loads": "graph.network",
     "make_pictures": "compress.synthesis",
     "new": "rewrite.architectures",
     "prune": "compress.pruning",
     "seeded": "graph.seeding",
+    "split": "data.splitting",
     "svg": "review.drawing",
     "train": "train.training",
     "twoscale": "rewrite.heads",
+    "write_dataset": "data.writing",
 }
 __all__ = list(_HOMES)  # `eval` is left out, so that a star import does not hide Python's own
 

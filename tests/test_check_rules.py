@@ -288,3 +288,10 @@ def test_no_damage_makes_a_rule_fail(data, target):
 def test_every_rule_has_a_case():
     here = Path(__file__).read_text() + Path(__file__).with_name("test_diff.py").read_text()
     assert [code for code in RULES if f'"{code}"' not in here] == []
+
+
+def test_what_pjreddies_darknet_takes_for_another_network():
+    assert "D703" not in [x.code for x in found(GOOD, "pjreddie")]
+    mish = GOOD.replace("activation=leaky", "activation=mish", 1)
+    (diagnostic,) = [x for x in found(mish, "pjreddie") if x.code == "D703"]
+    assert "takes mish for relu" in diagnostic.message

@@ -219,7 +219,6 @@ def test_debians_darknet_is_refused_where_it_would_misread_the_network(dcfg, sma
     dcfg("new yolov4-tiny --classes 2 --cfg-only")
     message = dcfg.error("train yolov4-tiny.cfg --data 'My Drive' --darknet", program)
     assert "ignores a route's groups" in message
-    assert '"D703"' in dcfg("check --json --target pjreddie yolov4-tiny.cfg", code=1).stdout
 
 
 def test_a_run_folder_of_format_1_opens_and_a_later_one_is_refused(dcfg):

@@ -93,7 +93,7 @@ def test_the_command_checks_writes_and_says_what_is_lost(dcfg):
     lines = dcfg("twoscale m.cfg").stdout.splitlines()
     assert "outputs are unchanged" in lines[-3]
     assert "about 9x12 to 14x10 pixels" in lines[-1]
-    assert lines[-1].endswith("train YOUR.data m-twoscale.cfg m-twoscale.weights")
+    assert lines[-1].endswith("dcfg train m-twoscale.cfg --data YOUR_DATA")
     assert len(darknet_cfg.load("m-twoscale.cfg").arrays) == 4
     assert "--force" in dcfg.error("twoscale m.cfg")
     report = dcfg.json("twoscale m.cfg --force --drop 4")

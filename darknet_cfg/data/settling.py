@@ -18,6 +18,13 @@ GREY = 127
 _SLACK = 1.01  # pixels past the edge that are clipped in silence: tools count from 0 or from 1
 
 
+def load_dataset(
+    data: StrPath, images: StrPath | None = None, progress: Progress = SILENT
+) -> Dataset:
+    """Settled, or else the first error is raised."""
+    return settled(data, images, progress).usable()
+
+
 def settled(
     data: StrPath | Dataset,
     images: StrPath | None = None,

@@ -103,15 +103,7 @@ def planned(network: Network, data: StrPath, options: TrainOptions, progress: Pr
         raise DcfgError("this Darknet was built without GPU support", "leave out --gpus")
     training, validation = _parts(data, options, progress)
     model, name_of = fitting.for_dataset(network, training, options.seed, say)
-    others = match_names(validation.names, model.names)
-    if validation.numbered or not model.names:
-        others = dict(zip(validation.names, model.class_names, strict=False))
-    if unknown := {x.name for sample in validation.samples for x in sample.truths} - {
-        *others,
-        *name_of,
-    }:
-        say(f"Not validated, as only the validation data has them: {', '.join(sorted(unknown))}")
-    others = name_of | others
+    others = name_of | _validated_classes(validation, model, progress)
     training, validation = _renamed(training, name_of, model), _renamed(validation, others, model)
     for part, purpose in ((training, "train on"), (validation, "validate on")):
         if all(x.crowd or x.difficult for sample in part.samples for x in sample.truths):
@@ -175,6 +167,18 @@ def _parts(data: StrPath, options: TrainOptions, progress: Progress) -> tuple[Da
     return training, validation.with_samples(
         validation.samples[i] for i in sorted(order[:MAX_VALIDATION])
     )
+
+
+def _validated_classes(validation: Dataset, model: Network, progress: Progress) -> dict[str, str]:
+    if validation.numbered:
+        return dict(zip(validation.names, model.class_names, strict=False))
+    if not model.names:
+        cause = "its classes have names, but those of --data have only numbers"
+        raise DcfgError(cause, "name them, in order, in a file for --names", validation.path)
+    matches = match_names(validation.names, model.names)
+    if unknown := [name for name in validation.names if name not in matches]:
+        progress.note(f"Not validated, as only the validation data has them: {', '.join(unknown)}")
+    return matches
 
 
 def _renamed(dataset: Dataset, name_of: dict[str, str], model: Network) -> Dataset:
