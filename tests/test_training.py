@@ -366,11 +366,12 @@ def test_the_nano_networks_loss_falls_in_darknet(dcfg, small, darknet):
 
 @settings(max_examples=30)
 @given(st.integers(0, 10**6), st.integers(1, 6))
-def test_auto_kills_the_wanted_share_in_time(seed, turns):
+def test_the_chosen_pull_kills_the_wanted_share_in_time(seed, turns):
     network = seeded(random_detector(seed), seed=seed)
     rate = min(0.3, Scales.of(network).below(1e9).rate)
     for left in range(turns, 0, -1):
-        network = Scales.of(network).faded(rate, left)
+        scales = Scales.of(network)
+        network = scales.shrunk(scales.pull_for(rate, left))
     assert rate <= Scales.of(network).below(0).rate
     assert_same_outputs(network, darknet_cfg.prune(network, rate, method="gamma"), 1e-5)
 

@@ -56,22 +56,24 @@ class Scales(NamedTuple):
         planner = Planner(self.coupling, self.scores)
         return planner.plan(planner.steps_below(max(DEAD, pull * (1 + 1e-6))))
 
+    def pull_for(self, rate: float, turns: int) -> float:
+        """The pull with which, over this many turns, that share of the channels dies."""
+        if self.below(0).rate >= rate:
+            return 0
+        due = Planner(self.coupling, self.scores).smallest(lambda x: x.rate >= rate).threshold
+        if turns == 1:
+            return due
+        # Each turn widens a channel's distance from its layer's mean by 1 / (1 - pull).
+        return float(1 - (1 - min(due, 0.99)) ** (1 / turns))
+
+    def relative(self, pull: float) -> float:
+        """A pull on the scales as they are stored, as a share of their usual size."""
+        return min(_MOST_PULL, pull / float(np.median([*self.layer_sizes.values()])))
+
     def shrunk(self, pull: float) -> Network:
-        """Every scale moved towards zero by `pull`."""
-        share = min(_MOST_PULL, pull / float(np.median([*self.layer_sizes.values()])))
-        factors = np.maximum(_LEAST_KEPT, 1 - share / np.maximum(self.scores, 1e-30))
-        return self._scaled(factors, ~self.below(share).kept)
-
-    def faded(self, rate: float, turns: int) -> Network:
-        """The weakest channels, up to that rate, moved so that they reach zero in so many turns.
-
-        A pull of that strength on all would also tear apart the scales of those that stay.
-        """
-        due = ~Planner(self.coupling, self.scores).smallest(lambda x: x.rate >= rate).kept
-        dead = ~self.below(0).kept | (due & (turns == 1))
-        return self._scaled(np.where(due, 1 - 1 / turns, 1), dead)
-
-    def _scaled(self, factors: Array, dead: Mask) -> Network:
+        """Every scale moved towards zero by this share of its layer's size."""
+        dead = ~self.below(pull).kept
+        factors = np.maximum(_LEAST_KEPT, 1 - pull / np.maximum(self.scores, 1e-30))
         arrays: dict[Layer, Arrays] = {}
         for layer, size in self.layer_sizes.items():
             named, units = self.network.arrays_of(layer), self.coupling.units[layer]

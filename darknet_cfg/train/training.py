@@ -181,7 +181,7 @@ class _Run:
             network.save(self._folder / BEST, force=True)
             record.best = row
         if not settled:
-            network = self._penalised(scales, iteration)
+            network = scales.shrunk(self._pull(scales, iteration))
         record.save(self._folder)
         stamped = replace(network, header=Header(seen=iteration * job.batch))
         stamped.save(self._folder / LAST, force=True)
@@ -215,15 +215,15 @@ class _Run:
             curves.gamma_counts(scales),
         )
 
-    def _penalised(self, scales: Scales, iteration: int) -> Network:
+    def _pull(self, scales: Scales, iteration: int) -> float:
         options = self._job.options
         if options.sparsity == "auto":
             turns = 1 + (self._last_pull - iteration) // self._interval
-            return scales.faded(options.rate, turns)
+            return scales.pull_for(options.rate, turns)
         # What a steady gradient of this size would have moved a scale by, through the momentum.
         momentum = min(0.999, to_float(self._job.working.net.section.get("momentum") or "0.9"))
         rates = sum(step.rate for step in self._steps)
-        return scales.shrunk(options.sparsity * rates / (1 - momentum))
+        return scales.relative(options.sparsity * rates / (1 - momentum))
 
 
 def _described(row: Row, best: bool, sparse: bool) -> str:
