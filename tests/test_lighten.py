@@ -26,7 +26,9 @@ from support.networks import (
 
 import darknet_cfg
 from darknet_cfg.compress.ablations import ablations, designs
+from darknet_cfg.data.scenes import overlapping_shapes
 from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.images import write_image
 from darknet_cfg.rewrite.anatomy import anatomy
 from darknet_cfg.rewrite.lightening import BACKBONES, Design, lightened
 from darknet_cfg.runtime.engines import open_engine
@@ -261,15 +263,20 @@ def test_what_cannot_be_done_is_refused(dcfg, text, options, message, code):
     assert not list(Path().glob("*lightened*"))
 
 
-def test_photos_make_a_real_neck_far_better(dcfg, shared, tiny):
-    options = ["--backbone", "keep", "--neck", "dw", tiny.files["cfg"]]
-    dcfg("lighten -o plain", *options)
-    report = dcfg.json("lighten -o refit --effort fast --images", shared / "voc-photos", *options)
-    plain, refit = (darknet_cfg.load(f"{name}.cfg") for name in ("plain", "refit"))
-    drifts = [darknet_cfg.compare(tiny, x).relative for x in (plain, refit)]
-    assert drifts[1] < 0.7 * drifts[0]
-    assert report["fidelity"]["agreement"] > 0.4
-    assert refit.arrays[26]["weights"].tobytes() == tiny.arrays[26]["weights"].tobytes()
+@pytest.mark.parametrize("neck", ["lit", "dw"])
+def test_photos_refit_the_neck_and_the_heads_but_not_the_backbone(dcfg, neck):
+    for seed in range(12):
+        write_image(Path(f"p/{seed}.png"), overlapping_shapes(np.random.default_rng(seed), 40, 56))
+    network = seeded(NECKED)
+    network.save("m")
+    dcfg(f"lighten m.cfg --backbone keep --neck {neck} -o plain")
+    report = dcfg.json(f"lighten m.cfg --backbone keep --neck {neck} --effort fast --images p")
+    plain, refit = (darknet_cfg.load(f"{name}.cfg") for name in ("plain", "m-lightened"))
+    assert report["drift"]["relative"] < 0.8 * darknet_cfg.compare(network, plain).relative
+    assert report["fidelity"]["source"] == "photos"
+    for last in (head.source.index for head in refit.heads):
+        assert not np.allclose(refit.arrays[last]["weights"], plain.arrays[last]["weights"])
+    np.testing.assert_equal(refit.arrays[:3], network.arrays[:3])
 
 
 def test_the_ablation_table_has_each_change_alone_and_all_together(dcfg):

@@ -115,7 +115,9 @@ def lightened(network: Network, design: Design, seed: int = 0) -> Lightened:
     if network.arrays is None:
         return Lightened(graph, parts, origin, dropped, split, None)
     arrays, shares = _carried(network, graph, origin, bypassed, split, seed)
-    return Lightened(replace(graph, arrays=arrays), parts, origin, dropped, split, shares)
+    light = replace(graph, arrays=arrays)
+    origin = {light.layers[layer.index]: old for layer, old in origin.items()}
+    return Lightened(light, parts, origin, dropped, split, shares)
 
 
 def _thawed(section: Section) -> Section:

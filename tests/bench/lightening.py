@@ -29,7 +29,7 @@ FAMILIES = ("yolov3", "yolov3-tiny", "yolov4", "yolov4-tiny", "yolov4-csp")
 def necks(folder):
     cfg = SHARED / "models/yolov4-tiny.cfg"
     print("| Neck | Parameters | BFLOPs | mAP50 | With `--images` | Seconds |\n" + "|---" * 6 + "|")
-    for neck in NECKS:
+    for neck in NECKS[:2]:  # after `lit`, this neck has no 3x3 conv left for `dw`
         words, scores = ["lighten", cfg, "--backbone", "keep", "--neck", neck, "--force"], []
         for more in ([], ["--images", SHARED / "voc-photos"]):
             seconds = command_cost([*words, *more, "-o", "light"], folder)[0]
