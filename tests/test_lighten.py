@@ -274,7 +274,7 @@ def test_photos_refit_the_neck_and_the_heads_but_not_the_backbone(dcfg, neck):
     plain, refit = (darknet_cfg.load(f"{name}.cfg") for name in ("plain", "m-lightened"))
     assert report["drift"]["relative"] < 0.8 * darknet_cfg.compare(network, plain).relative
     assert report["fidelity"]["source"] == "photos"
-    for last in (head.source.index for head in refit.heads):
+    for last in (x.source.index for x in refit.heads):
         assert not np.allclose(refit.arrays[last]["weights"], plain.arrays[last]["weights"])
     np.testing.assert_equal(refit.arrays[:3], network.arrays[:3])
 
