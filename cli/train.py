@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from darknet_cfg.data.reading import FORMATS_HELP
-from darknet_cfg.train.job import TrainOptions
-from darknet_cfg.train.record import BEST, PLOT, TABLE
-from darknet_cfg.train.training import Trained, train
+from darknet_cfg.training.job import TrainOptions
+from darknet_cfg.training.loop import Trained, train
+from darknet_cfg.training.record import BEST, PLOT, TABLE
 
 from .options import (
     PATH,

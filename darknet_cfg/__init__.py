@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from darknet_cfg.rewrite.retargeting import edit as edit
     from darknet_cfg.runtime.detector import Detector as Detector
     from darknet_cfg.runtime.detector import infer as infer
-    from darknet_cfg.train.training import train as train
+    from darknet_cfg.training.loop import train as train
 
     eval = evaluate
 
@@ -64,7 +64,7 @@ _HOMES = {
     "seeded": "graph.seeding",
     "split": "data.splitting",
     "svg": "review.drawing",
-    "train": "train.training",
+    "train": "training.loop",
     "twoscale": "rewrite.heads",
     "write_dataset": "data.writing",
 }

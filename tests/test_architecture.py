@@ -14,7 +14,7 @@ BELOW = {
     "runtime": ["graph"],
     "data": ["formats"],
     "compress": ["rewrite", "runtime", "data"],
-    "train": ["compress", "review"],
+    "training": ["compress", "review"],
 }
 
 
@@ -32,4 +32,5 @@ def test_imports_run_one_way(folder):
 
 
 def test_every_public_name_resolves():
+    assert not {*dir(darknet_cfg)} & {x.stem for x in Path(darknet_cfg.__path__[0]).iterdir()}
     assert all(callable(getattr(darknet_cfg, name)) for name in dir(darknet_cfg))

@@ -40,14 +40,14 @@ from darknet_cfg.images import read_image
 from darknet_cfg.progress import SILENT
 from darknet_cfg.runtime.numpy_engine import NumpyEngine
 from darknet_cfg.runtime.preprocessing import to_input
-from darknet_cfg.train import fitting, record
-from darknet_cfg.train.job import TrainOptions, planned
-from darknet_cfg.train.log import OutOfMemory, Saving, Step, parse_line
-from darknet_cfg.train.loss import picture_loss
-from darknet_cfg.train.program import Darknet, identified
-from darknet_cfg.train.sparsity import Scales
-from darknet_cfg.train.staging import stage
-from darknet_cfg.train.workarounds import patched
+from darknet_cfg.training import fitting, record
+from darknet_cfg.training.job import TrainOptions, planned
+from darknet_cfg.training.log import OutOfMemory, Saving, Step, parse_line
+from darknet_cfg.training.loss import picture_loss
+from darknet_cfg.training.program import Darknet, identified
+from darknet_cfg.training.sparsity import Scales
+from darknet_cfg.training.staging import stage
+from darknet_cfg.training.workarounds import patched
 
 STAND_IN = Path(__file__).with_name("support") / "stand_in.py"
 KEYS = {"batch": 8, "learning_rate": 0.004, "burn_in": 20, "max_batches": 300, "decay": 0.0005}
@@ -91,6 +91,14 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def started(words):
+    """A job in the background hands on that it ignores Ctrl-C, so that is undone."""
+    return subprocess.Popen(
+        [Path(sys.executable).with_name("dcfg"), *words],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
 
 
 def is_running(pid):
@@ -141,7 +149,7 @@ def test_r17_a_high_seen_is_reset_and_a_prefix_or_other_classes_will_do(dcfg, sm
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_after_ctrl_c_or_a_kill_the_same_command_resumes(dcfg, small, real, how):
     words = [*shlex.split(small), "--iterations", "100", "--sparsity", "0.01", "--darknet", real]
-    child = subprocess.Popen([Path(sys.executable).with_name("dcfg"), *words])
+    child = started(words)
     wait_for(Path("my run/last.cfg").exists)
     assert "another training" in dcfg.error("", *words)
     child.send_signal(how)
@@ -157,7 +165,7 @@ def test_after_ctrl_c_or_a_kill_the_same_command_resumes(dcfg, small, real, how)
 def test_no_darknet_is_left_running(small, how):
     words = [*shlex.split(small), *failing("hang"), "--gpus", "0, 1"]
     child, told = (
-        subprocess.Popen([Path(sys.executable).with_name("dcfg"), *words]),
+        started(words),
         Path("my run/stand-in.txt"),
     )
     wait_for(lambda: told.exists() and told.read_text())

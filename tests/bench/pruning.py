@@ -2,7 +2,7 @@
 
     python tests/bench/pruning.py [ROW...] [-- MORE OPTIONS FOR dcfg prune]
 
-All rows take about half an hour. With DARKNET_AVX set, Darknet scores the first row too.
+All rows and yolov4 take about 40 minutes. With DARKNET_AVX set, Darknet scores the first row too.
 """
 
 import json

@@ -14,7 +14,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, NamedTuple, Self
 
-from darknet_cfg.train.log import OutOfMemory, Saving, Step, parse_line, plain
+from darknet_cfg.training.log import OutOfMemory, Saving, Step, parse_line, plain
 
 BACKUP = "backup"
 LOG = "darknet.log"

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.files import MARK, read_text, write_files
-from darknet_cfg.train import process, staging
+from darknet_cfg.training import process, staging
 
 FORMAT = 1
 RECORD, TABLE, PLOT, WORKING = "run.json", "log.csv", "progress.png", "run"

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from darknet_cfg import plots
-from darknet_cfg.train.record import Record
-from darknet_cfg.train.sparsity import Scales
+from darknet_cfg.training.record import Record
+from darknet_cfg.training.sparsity import Scales
 
 _BINS, _TOP = 20, 2.0
 _BARS = " ▁▂▃▄▅▆▇█"

@@ -21,9 +21,9 @@ from darknet_cfg.formats.names import match_names
 from darknet_cfg.formats.values import to_int
 from darknet_cfg.graph.network import Network
 from darknet_cfg.progress import Progress
-from darknet_cfg.train import fitting
-from darknet_cfg.train.program import Darknet, find_darknet
-from darknet_cfg.train.sparsity import Scales
+from darknet_cfg.training import fitting
+from darknet_cfg.training.program import Darknet, find_darknet
+from darknet_cfg.training.sparsity import Scales
 
 MAX_VALIDATION = 500  # pictures; each checkpoint is scored on this many at most
 

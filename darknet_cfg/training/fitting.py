@@ -21,7 +21,7 @@ from darknet_cfg.review.subjects import Model
 from darknet_cfg.rewrite.classes import with_classes
 from darknet_cfg.rewrite.editing import edited
 from darknet_cfg.rewrite.schedule import with_iterations
-from darknet_cfg.train.program import Darknet
+from darknet_cfg.training.program import Darknet
 
 Say = Callable[[str], None]
 

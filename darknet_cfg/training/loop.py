@@ -25,15 +25,15 @@ from darknet_cfg.graph.storage import read_arrays
 from darknet_cfg.progress import SILENT, Progress
 from darknet_cfg.rewrite.editing import edited
 from darknet_cfg.runtime.preprocessing import in_input
-from darknet_cfg.train import curves, failures, staging
-from darknet_cfg.train.job import Job, TrainOptions, planned
-from darknet_cfg.train.log import OutOfMemory, Step
-from darknet_cfg.train.loss import picture_loss
-from darknet_cfg.train.process import BACKUP, Checkpoint, Process
-from darknet_cfg.train.program import command_in
-from darknet_cfg.train.record import BEST, LAST, PLOT, WORKING, Record, Row, opened
-from darknet_cfg.train.sparsity import Scales
-from darknet_cfg.train.workarounds import patched
+from darknet_cfg.training import curves, failures, staging
+from darknet_cfg.training.job import Job, TrainOptions, planned
+from darknet_cfg.training.log import OutOfMemory, Step
+from darknet_cfg.training.loss import picture_loss
+from darknet_cfg.training.process import BACKUP, Checkpoint, Process
+from darknet_cfg.training.program import command_in
+from darknet_cfg.training.record import BEST, LAST, PLOT, WORKING, Record, Row, opened
+from darknet_cfg.training.sparsity import Scales
+from darknet_cfg.training.workarounds import patched
 
 _CHECKPOINTS = 30  # in a run; but they are from 10 to 1,000 iterations apart
 _PENALISED_SHARE = 0.7  # of a run; in the rest the network recovers, and its rate falls

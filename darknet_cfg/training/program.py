@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.train.log import plain
+from darknet_cfg.training.log import plain
 
 INSTALL_PAGE = "https://github.com/AlexeyAB/darknet#how-to-compile-on-linux-using-make"
 RUN_FOLDER = "{run}"  # in a command, stands for the run folder's absolute path
