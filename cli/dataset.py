@@ -69,7 +69,7 @@ command.add_command(dataset_reports.anchors)
 @_writing_options(required=True)
 def convert(data: Path, images: Path | None, output: Path | None, **how: Any) -> None:
     """Write a dataset in another format, with copies of its pictures."""
-    _write(_read(data, images), output or _beside(data, how["to"]), **how)
+    _write(load_dataset(data, images, Bars()), output or _beside(data, how["to"]), **how)
 
 
 @command.command("split", epilog=example("dcfg dataset split photos/ --val 0.2 --test 0.1"))
@@ -88,7 +88,7 @@ def split_command(
     **how: Any,
 ) -> None:
     """Divide a dataset into train, val and test. Copies stay on the side of their original."""
-    whole = _read(data, images)
+    whole = load_dataset(data, images, Bars())
     divided = split(whole, val, test, seed)
     _write(divided, output or _beside(data, "split"), **how)
     if lost := len(whole.samples) - len(divided.samples):
@@ -116,7 +116,7 @@ def augment(
     kinds = words(only.lower())
     if not kinds or not set(kinds) <= set(KINDS):
         raise click.UsageError(f"--only takes some of {', '.join(KINDS)}.")
-    dataset, folder = _read(data, images), output or _beside(data, "augmented")
+    dataset, folder = load_dataset(data, images, Bars()), output or _beside(data, "augmented")
     preview = folder.resolve().with_name(f"{folder.resolve().name}{PREVIEW}")
     require_free(folder, dataset, how["force"])
     require_writable([preview], force=how["force"])
@@ -160,10 +160,6 @@ def label(
     detector = Detector(load_model(cfg, weights, names), engine, letterbox=letterbox)
     _write(labelled(detector, source, threshold, nms, Bars()), folder, **how)
     note("These labels are the model's own, with its mistakes: do not score that model on them.")
-
-
-def _read(data: Path, images: Path | None) -> Dataset:
-    return load_dataset(data, images, Bars())
 
 
 def _beside(data: Path, what: str) -> Path:

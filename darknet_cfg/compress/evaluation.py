@@ -102,7 +102,7 @@ def evaluate(
 
 def _matched_names(network: Network, dataset: Dataset) -> dict[str, str]:
     if dataset.numbered:  # YOLO's labels count the model's own classes
-        return dict(zip(dataset.names, network.class_names, strict=False))
+        return dataset.by_position(network.class_names)
     matches = match_names(dataset.names, network.names)
     if matches:
         return matches

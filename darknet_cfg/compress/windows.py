@@ -62,8 +62,12 @@ def as_arrays(conv: Conv, matrix: Array) -> Arrays:
 
 def moments(left: Sequence[Array], right: Sequence[Array] | None = None) -> Array:
     """The sum of the outer products of the cells; of `left` with itself without `right`."""
-    a, b = (x[0] if len(x) == 1 else np.concatenate(x, axis=2) for x in (left, right or left[:1]))
-    return a @ (a if right is None else b).swapaxes(1, 2)
+    a = _joined(left)
+    return a @ (a if right is None else _joined(right)).swapaxes(1, 2)
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
 
 class Whitening(NamedTuple):

@@ -66,6 +66,10 @@ class Dataset:
     def part(self, split: str) -> Dataset:
         return self.with_samples(x for x in self.samples if x.split == split)
 
+    def by_position(self, names: Sequence[str]) -> dict[str, str]:
+        """For `numbered` classes: the name that each has in this list."""
+        return dict(zip(self.names, names, strict=False))
+
     def usable(self) -> Dataset:
         """Itself, unless it has an error."""
         errors = [x for x in self.problems if x.severity == "error"]

@@ -9,12 +9,12 @@ from pathlib import Path, PureWindowsPath
 import yaml
 
 from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.datafile import MAX_LIST_BYTES
 from darknet_cfg.formats.files import IMAGE_SUFFIXES, read_text
 from darknet_cfg.formats.names import MAX_BYTES, read_names
 
 NAMES_FILE = "classes.txt"
 YAML = (".yaml", ".yml")
-MAX_LIST_BYTES = 500_000_000
 
 _PARTS = ("images", "labels", "annotations", "jpegimages", "obj")
 _NAMES_FILES = (NAMES_FILE, "_darknet.labels")

@@ -48,7 +48,7 @@ def upright(dataset: Dataset, progress: Progress = SILENT, *, decode: bool = Fal
             problems.append(Problem.of(error, "unreadable"))
             continue
         problems += _remarks(sample, header)
-        if header.turned and sample.size == header.stored_size != header.size:
+        if _drawn_as_stored(sample, header):
             sample = sample._replace(
                 truths=[x._replace(xyxy=_turned(x.xyxy, header)) for x in sample.truths],
                 ignored=[_turned(box, header) for box in sample.ignored],
@@ -57,9 +57,13 @@ def upright(dataset: Dataset, progress: Progress = SILENT, *, decode: bool = Fal
     return dataset.with_samples(samples, problems)
 
 
+def _drawn_as_stored(sample: Sample, header: Header) -> bool:
+    return sample.size == header.stored_size != header.size
+
+
 def _remarks(sample: Sample, header: Header) -> Iterator[Problem]:
     (height, width), at = header.size, sample.place()
-    as_stored = sample.size == header.stored_size != header.size
+    as_stored = _drawn_as_stored(sample, header)
     if header.turned:
         frame = "as stored, and are turned with it" if as_stored else "as it is shown"
         cause = f"its EXIF data turns it; its boxes are taken as drawn on it {frame}"

@@ -8,6 +8,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from darknet_cfg.data import visdrone
@@ -59,7 +60,7 @@ def write_dataset(
         names = visdrone.NAMES
     pictures, labels, suffix, text_of = _LAYOUTS[to]
     class_of = {name: number for number, name in enumerate(names)}
-    entries = (x for part in (((x, None) for x in dataset.samples), more) for x in part)
+    entries = chain(((sample, None) for sample in dataset.samples), more)
     written: dict[str, list[Sample]] = {}
     with _replacing(Path(folder), dataset, force) as draft:
         stems: set[str] = set()

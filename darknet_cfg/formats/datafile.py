@@ -9,6 +9,8 @@ from pathlib import Path
 from darknet_cfg.formats.cfg import BOM, MAX_BYTES, Line, Section, split_lines
 from darknet_cfg.formats.files import StrPath, read_bytes
 
+MAX_LIST_BYTES = 500_000_000  # of a list of pictures
+
 
 def read_data_file(path: Path) -> tuple[Section, bool]:
     """Its lines as one section, and whether it starts with a byte-order mark."""

@@ -44,7 +44,7 @@ def for_dataset(
     if dataset.numbered and len(dataset.names) <= network.classes:
         if network.names:
             say("No file names the data's classes, so they are taken as the model's, by position.")
-        return network, dict(zip(dataset.names, network.class_names, strict=False))
+        return network, dataset.by_position(network.class_names)
     matches = match_names(dataset.names, network.class_names if network.names else ())
     if len(set(matches.values())) == len(dataset.names) == network.classes:
         return network, matches

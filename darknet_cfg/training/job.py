@@ -12,8 +12,9 @@ from typing import Literal
 
 import numpy as np
 
+from darknet_cfg.data.augmentation import trained_on
 from darknet_cfg.data.dataset import Dataset
-from darknet_cfg.data.settling import settled
+from darknet_cfg.data.settling import load_dataset, settled
 from darknet_cfg.data.splitting import showing, split
 from darknet_cfg.errors import DcfgError, counted
 from darknet_cfg.formats.files import StrPath
@@ -137,12 +138,12 @@ def _parts(data: StrPath, options: TrainOptions, progress: Progress) -> tuple[Da
     if counts:
         listing = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
         progress.note(f"Warnings about the data: {listing}. `dcfg dataset check` lists them.")
-    training = whole.with_samples(x for x in whole.samples if x.split in ("", "train"))
+    training = whole.with_samples(trained_on(whole))
     validation = whole.part("val")
     if not training.samples:
         raise DcfgError("all its pictures are for validation or testing", at=whole.path)
     if options.valid:
-        validation = settled(options.valid, progress=progress).usable()
+        validation = load_dataset(options.valid, progress=progress)
         validation = validation.part("val") if validation.part("val").samples else validation
     if validation.samples:
         clean = [not x for x in showing(training.samples, validation.samples)]
@@ -171,7 +172,7 @@ def _parts(data: StrPath, options: TrainOptions, progress: Progress) -> tuple[Da
 
 def _validated_classes(validation: Dataset, model: Network, progress: Progress) -> dict[str, str]:
     if validation.numbered:
-        return dict(zip(validation.names, model.class_names, strict=False))
+        return validation.by_position(model.class_names)
     if not model.names:
         cause = "its classes have names, but those of --data have only numbers"
         raise DcfgError(cause, "name them, in order, in a file for --names", validation.path)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from darknet_cfg.errors import DcfgError, Place, closest
 from darknet_cfg.formats.cfg import BOM
-from darknet_cfg.formats.datafile import exists
+from darknet_cfg.formats.datafile import MAX_LIST_BYTES, exists
 from darknet_cfg.formats.files import read_bytes
 from darknet_cfg.formats.values import to_int
 from darknet_cfg.review.rule import Finding, rule
@@ -17,7 +17,6 @@ from darknet_cfg.review.subjects import DataFile
 LISTS = ("train", "valid", "difficult")
 KEYS = (*LISTS, "names", "backup", "classes", "saveweights", "savelast")
 OTHER_KEYS = ("eval", "results", "map", "test", "labels", "top", "topk_data", "leaves", "tree")
-MAX_LIST_BYTES = 500_000_000
 
 _LABELLED_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tiff")
 
