@@ -29,7 +29,7 @@ from .options import (
     example,
     json_option,
     load_model,
-    names_option,
+    model_options,
     seed_option,
     together,
     words,
@@ -134,9 +134,7 @@ def augment(
 
 @command.command(epilog=example("dcfg dataset label photos/ -m yolov4.cfg -o labelled"))
 @click.argument("source", type=PATH)
-@click.option("-m", "--model", "cfg", type=PATH, required=True, help="The model's cfg.")
-@click.option("--weights", type=PATH, help="[default: the .weights beside the cfg]")
-@names_option
+@model_options
 @detector_options
 @_as_yolo
 def label(

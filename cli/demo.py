@@ -2,49 +2,81 @@
 
 from __future__ import annotations
 
+import io
 import shlex
-from dataclasses import replace
-from importlib.resources import files
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import click
 import numpy as np
 
-from darknet_cfg.data.scenes import overlapping_shapes
-from darknet_cfg.graph.network import load, loads
-from darknet_cfg.graph.seeding import seeded
-from darknet_cfg.images import write_image
-from darknet_cfg.runtime.detector import Detector
+from darknet_cfg.catalogue import EMBEDDED
+from darknet_cfg.compress.comparison import Comparison, Scored
+from darknet_cfg.compress.evaluation import evaluate
+from darknet_cfg.data.aerial import drawn_samples
+from darknet_cfg.data.dataset import Dataset
+from darknet_cfg.data.writing import write_dataset
+from darknet_cfg.formats.files import write_files
+from darknet_cfg.graph.network import load
+from darknet_cfg.images import ANNOTATED
 
-from . import infer, info, prune, twoscale
-from .options import PATH, example
-from .output import say
+from . import infer, prune, twoscale
+from .options import PATH, example, json_option
+from .output import note, say, say_json, say_table, table_text
+
+_SCENES, _SHOWN = 24, 3
+_DRAWN = (
+    "The scenes are drawn by dcfg, not photographed, and the model was trained on their like as"
+    " well as on photos. Its scores here are higher than on photos."
+)
 
 
 @click.command("demo", epilog=example("dcfg demo -o dcfg-demo"))
 @click.option("-o", "--output", type=PATH, default="dcfg-demo", metavar="DIR", show_default=True)
-def command(output: Path) -> None:
-    """Look at a small seeded network, drop a head, prune it and run it. Needs no files."""
-    text = files("darknet_cfg.cfgs").joinpath("seeded-demo.cfg").read_text()
-    network = replace(seeded(loads(text), dead=0.5), names=("class-a", "class-b", "class-c"))
-    model, fewer, pruned = (output / f"seeded-demo{step}" for step in ("", "-twoscale", "-pruned"))
-    network.save(model, force=True)
-    scene = output / "seeded-demo-scene.png"
-    write_image(scene, overlapping_shapes(np.random.default_rng(0), 384, 512))
+@json_option
+def command(output: Path, as_json: bool) -> None:
+    """Draw labelled scenes, detect in them, drop a head, prune, and score. Needs no files."""
+    model, scenes = load(), output / "scenes"
+    drawn = drawn_samples(np.random.default_rng(2027), _SCENES, *model.net.shape[1:])
+    write_dataset(Dataset(Path(EMBEDDED), model.names, ()), scenes, more=drawn, force=True)
+    steps = _Steps(quiet=as_json)
+    steps.say(f"Drew {_SCENES} labelled scenes in {scenes}. {_DRAWN}")
+    pictures = sorted((scenes / "images").iterdir())[:_SHOWN]
+    fewer, pruned = output / "twoscale", output / "pruned"
+    steps.run(infer.command, *pictures, "-o", output / "before")
+    steps.run(twoscale.command, "-o", fewer, "--force")
+    steps.run(prune.command, f"{fewer}.cfg", "--rate", 0.3, "-o", pruned, "--force")
+    steps.run(infer.command, *pictures, "-m", f"{pruned}.cfg", "-o", output / "after")
+
+    models = {"embedded": model, "two-scale": load(f"{fewer}.cfg"), "pruned": load(f"{pruned}.cfg")}
+    comparison = Comparison({name: Scored(x, evaluate(x, scenes)) for name, x in models.items()})
+    tables = comparison.costs(), comparison.recalls()
+    text = "\n\n".join([*(table_text(*table) for table in tables), _DRAWN])
+    write_files({output / "results.txt": [f"{text}\n".encode()]})
+    if as_json:
+        say_json({"scenes": "drawn", "models": comparison.to_json(), "folder": str(output)})
+        return
+    for table in tables:
+        say()
+        say_table(*table)
     say(
-        "This network has seeded, untrained weights, so its boxes mean nothing. Half of its"
-        " channels\nare dead, as sparsity training would leave them. The picture is drawn."
+        f"\nThose scores are on {_SCENES} drawn scenes. The table is in {output / 'results.txt'},"
+        f" and the pictures are like {output / 'after' / (pictures[0].stem + ANNOTATED)}"
     )
-    _run(info.command, f"{model}.cfg")
-    _run(twoscale.command, f"{model}.cfg", "-o", fewer, "--force")
-    _run(prune.command, f"{fewer}.cfg", "--rate", 0.3, "-o", pruned, "--force")
-    # Untrained scores are all low, so the threshold is set to let the best few boxes through.
-    scores = Detector(load(f"{pruned}.cfg")).detect(scene, threshold=0.005).confidence
-    threshold = f"{scores[:8].min():.6f}"
-    _run(infer.command, scene, "-m", f"{pruned}.cfg", "--threshold", threshold, "-o", output)
 
 
-def _run(step: click.Command, *arguments: object) -> None:
-    words = list(map(str, arguments))
-    say(click.style(f"\n$ dcfg {step.name} {shlex.join(words)}", bold=True))
-    step.main(words, standalone_mode=False)
+class _Steps:
+    """Runs other commands as a user would type them, and shows the end of what they say."""
+
+    _LINES = 14
+
+    def __init__(self, quiet: bool) -> None:
+        self.say = note if quiet else say
+
+    def run(self, step: click.Command, *arguments: object) -> None:
+        words = list(map(str, arguments))
+        self.say(click.style(f"\n$ dcfg {step.name} {shlex.join(words)}", bold=True))
+        with redirect_stdout(io.StringIO()) as said, redirect_stderr(io.StringIO()):
+            step.main(words, standalone_mode=False)
+        lines = said.getvalue().splitlines()
+        self.say("\n".join(["..."] * (len(lines) > self._LINES) + lines[-self._LINES :]))

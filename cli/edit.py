@@ -18,13 +18,13 @@ from darknet_cfg.rewrite.classes import class_numbers, keep_classes
 from darknet_cfg.rewrite.retargeting import Edited, Edits
 
 from .options import (
-    PATH,
     class_options,
     example,
     input_option,
     json_option,
     load_model,
     output_options,
+    pair_arguments,
     seed_option,
     wanted_classes,
     words,
@@ -65,8 +65,7 @@ def _anchors(ctx: click.Context, param: click.Parameter, text: str | None) -> li
         "dcfg edit yolov4-tiny.cfg --cut 29",
     ),
 )
-@click.argument("cfg", type=PATH)
-@click.argument("weights", type=PATH, required=False)
+@pair_arguments
 @class_options
 @click.option("--keep-classes", "kept", multiple=True, metavar="A,B", help="Cut all other classes.")
 @input_option

@@ -14,7 +14,7 @@ from darknet_cfg.images import ANNOTATED, pictures_at, read_image, write_image
 from darknet_cfg.runtime.detector import Detector
 from darknet_cfg.runtime.drawing import annotated
 
-from .options import PATH, detector_options, example, json_option, load_model, names_option
+from .options import PATH, detector_options, example, json_option, load_model, model_options
 from .output import Bars, note, say, say_json, say_table
 
 
@@ -25,9 +25,7 @@ from .output import Bars, note, say, say_json, say_table
     ),
 )
 @click.argument("sources", metavar="SOURCE...", type=PATH, nargs=-1, required=True)
-@click.option("-m", "--model", "cfg", type=PATH, required=True, help="The model's cfg.")
-@click.option("--weights", type=PATH, help="[default: the .weights beside the cfg]")
-@names_option
+@model_options
 @detector_options
 @click.option(
     "--top",

@@ -11,7 +11,7 @@ from darknet_cfg.errors import DcfgError
 
 # A command's module is imported only when it runs, so its summary has to stand here.
 COMMANDS = {
-    "demo": "Run the whole story offline, on a small seeded network.",
+    "demo": "Run the whole story offline, on the embedded model.",
     "info": "Show a model's layers, costs, heads and sparsity.",
     "infer": "Detect objects in pictures.",
     "eval": "Score a model on labelled pictures.",
@@ -22,6 +22,7 @@ COMMANDS = {
     "new": "Build a network to train.",
     "dataset": "Check, convert, split, augment and label datasets.",
     "train": "Train through Darknet, with or without sparsity.",
+    "slim": "The whole recipe: train, drop a head, sparsify, prune, fine-tune.",
     "check": "Lint cfgs, weights and .data files.",
     "diff": "Show what a change to a cfg does to the network.",
 }

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
+from darknet_cfg.catalogue import located
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.cfg import read_cfg
 from darknet_cfg.formats.names import read_names
@@ -44,6 +45,18 @@ def _size(text: str) -> tuple[int, int]:
     return int(sides[0]), int(sides[-1])
 
 
+def _model(ctx: click.Context, param: click.Parameter, given: Path | None) -> Path | None:
+    if ctx.resilient_parsing:  # the shell is only asking for completions
+        return given
+    if given is None:
+        name = "-m CFG" if isinstance(param, click.Option) else "CFG"
+        note(
+            "Using the embedded model, which knows only airplanes, ships and storage tanks, seen"
+            f" from above. For everyday photos or your own model, give {name}."
+        )
+    return located(given)
+
+
 def words(*texts: str) -> list[str]:
     """The items of a comma-separated option, which may have been given several times."""
     return [word.strip() for text in texts for word in text.split(",") if word.strip()]
@@ -66,9 +79,16 @@ def example(*commands: str) -> str:
 names_option = click.option(
     "--names", type=PATH, help="Class names, one per line.  [default: the .names beside the cfg]"
 )
-model_arguments = together(
-    click.argument("cfg", type=PATH),
+pair_arguments = together(
+    click.argument("cfg", type=PATH, required=False, callback=_model),
     click.argument("weights", type=PATH, required=False),
+)
+model_arguments = together(pair_arguments, names_option)
+model_options = together(
+    click.option(
+        "-m", "--model", "cfg", type=PATH, callback=_model, help="[default: the embedded model]"
+    ),
+    click.option("--weights", type=PATH, help="[default: the .weights beside the cfg]"),
     names_option,
 )
 class_options = together(

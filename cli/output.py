@@ -32,16 +32,21 @@ def say_json(result: object) -> None:
     say(json.dumps(result))
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
-    """Aligned columns; `align` holds a `<` or `>` for each.
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> None:
+    title, *lines = table_text(header, rows, align).split("\n")
+    say("\n".join([click.style(title, bold=True), *lines]))
+
+
+def table_text(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> str:
+    """Aligned columns; `align` holds a `<` or `>` for each. By default, a label and numbers.
 
     Not a rich table, which takes longer over yolov4's layers than all the rest of `info`.
     """
     cells = [[str(cell).translate(_WITHOUT_CONTROLS) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    template = "  ".join(f"{{:{side}{width}}}" for side, width in zip(align, widths, strict=True))
-    title, *lines = (template.format(*row).rstrip() for row in cells)
-    say("\n".join([click.style(title, bold=True), *lines]))
+    sides = align or "<".ljust(len(header), ">")
+    template = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+    return "\n".join(template.format(*row).rstrip() for row in cells)
 
 
 def megabytes(size: float) -> str:

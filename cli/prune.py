@@ -183,9 +183,10 @@ def _latency(pruner: Pruner, pruned: Pruned) -> dict[str, float] | None:
     """Not for the gamma method without pictures, which would take longer over this than its job."""
     if pruner.options.method == "gamma" and pruned.fidelity is None:
         return None
-    from darknet_cfg.compress.fidelity import latency_ms
+    from darknet_cfg.compress.fidelity import latencies_ms
 
-    return {"before": latency_ms(pruner.whole), "after": latency_ms(pruned.network)}
+    before, after = latencies_ms([pruner.whole, pruned.network])
+    return {"before": before, "after": after}
 
 
 def _findings(pruned: Pruned) -> list[str]:

@@ -21,6 +21,7 @@ from .options import (
     json_option,
     load_model,
     model_arguments,
+    together,
     words,
 )
 from .output import Bars, note, say, say_json
@@ -28,8 +29,33 @@ from .output import Bars, note, say, say_json
 _ABOVE_ZERO = Number(0, 1e8, min_open=True)
 
 
-def _sparsity(text: str) -> float | str:
+def strength(text: str) -> float | str:
     return "auto" if text.strip().lower() == "auto" else float(Number(0).convert(text, None, None))
+
+
+data_options = together(
+    click.option("--data", type=PATH, required=True, help=FORMATS_HELP),
+    images_option,
+    click.option("--valid", type=PATH, help="Validate on this.  [default: the data's own, or 15%]"),
+)
+schedule_options = together(
+    click.option("--epochs", type=_ABOVE_ZERO, help="Passes over the data, instead."),
+    click.option("--batch", type=click.IntRange(2, 100_000), help="Pictures per iteration."),
+    click.option("--learning-rate", type=_ABOVE_ZERO, help="[default: the cfg's]"),
+)
+darknet_options = together(
+    click.option(
+        "--darknet",
+        metavar="CMD",
+        help="A program or a whole command.  [default: $DARKNET, darknet]",
+    ),
+    click.option(
+        "--gpus", metavar="0,1", type=lambda x: ",".join(words(x)), help="Passed on to Darknet."
+    ),
+    click.option(
+        "--seed", type=click.IntRange(0), default=0, help="For new weights and the split."
+    ),
+)
 
 
 @click.command(
@@ -41,16 +67,12 @@ def _sparsity(text: str) -> float | str:
     ),
 )
 @model_arguments
-@click.option("--data", type=PATH, required=True, help=FORMATS_HELP)
-@images_option
-@click.option("--valid", type=PATH, help="Validate on this.  [default: the data's own, or 15%]")
+@data_options
 @click.option("--iterations", type=click.IntRange(1, 10**8), help="[default: max_batches]")
-@click.option("--epochs", type=_ABOVE_ZERO, help="Passes over the data, instead.")
-@click.option("--batch", type=click.IntRange(2, 100_000), help="Pictures per iteration.")
-@click.option("--learning-rate", type=_ABOVE_ZERO, help="[default: the cfg's]")
+@schedule_options
 @click.option(
     "--sparsity",
-    type=_sparsity,
+    type=strength,
     default="0",
     metavar="L|auto",
     help="The L1 penalty on batch-norm scales; auto picks it for --rate.",
@@ -61,10 +83,9 @@ def _sparsity(text: str) -> float | str:
     help=f"The share of channels that --sparsity auto kills.  [default: {TrainOptions.rate}]",
 )
 @click.option(
-    "--darknet", metavar="CMD", help="A program or a whole command.  [default: $DARKNET, darknet]"
+    "--round-to", type=click.IntRange(1), default=1, help="Let channels die in multiples of this."
 )
-@click.option("--gpus", metavar="0,1", help="Passed on to Darknet.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="For new weights and the split.")
+@darknet_options
 @click.option("-o", "--output", type=PATH, metavar="DIR", help="[default: NAME-run]")
 @click.option("--force", is_flag=True, help="Start anew, even if the folder holds a run.")
 @json_option
@@ -74,7 +95,6 @@ def command(
     names: Path | None,
     data: Path,
     rate: float | None,
-    gpus: str | None,
     output: Path | None,
     force: bool,
     as_json: bool,
@@ -86,9 +106,11 @@ def command(
     """
     if options["iterations"] and options["epochs"]:
         raise click.UsageError("Give --iterations or --epochs, not both.")
+    if options["round_to"] > 1 and not options["sparsity"]:
+        raise click.UsageError("--round-to goes with --sparsity.")
     if rate and options["sparsity"] != "auto":
         raise click.UsageError("--rate goes with --sparsity auto.")
-    options |= {"rate": rate or TrainOptions.rate, "gpus": gpus and ",".join(words(gpus))}
+    options |= {"rate": rate or TrainOptions.rate}
     network, folder = load_model(cfg, weights, names, partial=True), output or f"{cfg.stem}-run"
     try:
         result = train(network, data, folder, force=force, progress=Bars(), **options)
@@ -109,12 +131,13 @@ def command(
     )
     say(f"Wrote {', '.join(sorted(files.values()))}")
     if options["sparsity"]:
-        say(_next_step(result))
+        say(_next_step(result, options["round_to"]))
 
 
-def _next_step(result: Trained) -> str:
+def _next_step(result: Trained, round_to: int) -> str:
     rate = int(100 * result.best.dead + 1e-9) / 100
     if not rate:
         return "Hardly a channel died: raise --sparsity, or let --sparsity auto choose it."
     prune = ["dcfg", "prune", str(result.folder / f"{BEST}.cfg"), "--rate", f"{rate:g}"]
+    prune += ["--round-to", str(round_to)] * (round_to > 1)
     return f"{result.best.dead:.1%} of the channels are dead, and go exactly: {shlex.join(prune)}"

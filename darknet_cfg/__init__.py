@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from darknet_cfg.runtime.detector import Detector as Detector
     from darknet_cfg.runtime.detector import infer as infer
     from darknet_cfg.training.loop import train as train
+    from darknet_cfg.training.recipe import slim as slim
 
     eval = evaluate
 
@@ -62,6 +63,7 @@ _HOMES = {
     "new": "rewrite.architectures",
     "prune": "compress.pruning",
     "seeded": "graph.seeding",
+    "slim": "training.recipe",
     "split": "data.splitting",
     "svg": "review.drawing",
     "train": "training.loop",

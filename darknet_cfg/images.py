@@ -19,6 +19,9 @@ ANNOTATED = ".detected.jpg"  # marks our own pictures, which may be replaced
 PREVIEW = ".preview.jpg"
 
 
+#: A folder of pictures, or their paths.
+Photos = StrPath | list[Path]
+
 _OURS = (ANNOTATED, PREVIEW)
 _ORIENTATION = 0x0112  # the EXIF tag
 _FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".bmp": "BMP"}

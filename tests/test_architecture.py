@@ -19,7 +19,9 @@ BELOW = {
 
 
 def allowed(folder):
-    return {folder, "errors", "images", "plots", "progress"}.union(*map(allowed, BELOW[folder]))
+    return {folder, "errors", "catalogue", "images", "pages", "plots", "progress"}.union(
+        *map(allowed, BELOW[folder])
+    )
 
 
 @pytest.mark.parametrize("folder", BELOW)

@@ -81,5 +81,4 @@ def test_names_give_the_class_count_and_files_are_not_replaced(dcfg):
 
 def test_the_shipped_cfgs_are_those_that_the_code_generates():
     on_disk = {x.relative_to(FOLDER).as_posix(): x.read_text() for x in FOLDER.rglob("*.cfg")}
-    del on_disk["seeded-demo.cfg"]
     assert on_disk == dict(shipped_cfgs()), "run: python tests/support/shipped_cfgs.py"

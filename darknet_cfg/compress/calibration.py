@@ -17,7 +17,7 @@ from darknet_cfg.compress.views import Views
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array, Image
 from darknet_cfg.graph.network import Network
-from darknet_cfg.images import pictures_at, read_image
+from darknet_cfg.images import Photos, pictures_at, read_image
 from darknet_cfg.progress import Progress
 from darknet_cfg.runtime.threads import in_parallel
 
@@ -93,10 +93,11 @@ class Calibration:
 
 
 def read_photos(
-    folder: Path, network: Network, seed: int, progress: Progress, reserved: Collection[Path] = ()
+    source: Photos, network: Network, seed: int, progress: Progress, reserved: Collection[Path] = ()
 ) -> list[Image]:
     """Photos in a seeded random order. `reserved` are those that the result will be scored on."""
-    every, taken = pictures_at(folder), {path.resolve() for path in reserved}
+    every = source if isinstance(source, list) else pictures_at(Path(source))
+    taken = {path.resolve() for path in reserved}
     paths = [path for path in every if not taken or path.resolve() not in taken]
     order = np.random.default_rng([seed, 4]).permutation(len(paths))
     photos: list[Image] = []
@@ -119,6 +120,6 @@ def read_photos(
         raise DcfgError(
             f"too few pictures: {len(photos)} are readable{besides}, and {MIN_PHOTOS} are needed",
             "add more (100 is plenty), or leave out --images to make pictures from the model",
-            folder,
+            None if isinstance(source, list) else source,
         )
     return photos

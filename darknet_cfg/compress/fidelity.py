@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from statistics import fmean
@@ -98,14 +99,23 @@ class Labels:
 
 
 def latency_ms(network: Network) -> float:
-    """The best of several forward passes in the default engine, on this computer."""
-    engine, image = open_engine(network), np.full((1, *network.net.shape), 0.5, np.float32)
-    times: list[float] = []
-    while len(times) < 3 or (len(times) < 50 and sum(times) < 0.4):
-        start = time.perf_counter()
-        engine(image)
-        times.append(time.perf_counter() - start)
-    return 1000 * min(times)
+    return latencies_ms([network])[0]
+
+
+def latencies_ms(networks: Sequence[Network]) -> list[float]:
+    """The best forward pass of each in the default engine. They take turns, to share any load."""
+    engines = [open_engine(network) for network in networks]
+    images = [np.full((1, *network.net.shape), 0.5, np.float32) for network in networks]
+    best, end = [math.inf] * len(networks), time.perf_counter() + 0.4 * len(networks)
+    for _ in range(25):
+        for number, (engine, image) in enumerate(zip(engines, images, strict=True)):
+            for _ in range(3):
+                start = time.perf_counter()
+                engine(image)
+                best[number] = min(best[number], 1000 * (time.perf_counter() - start))
+        if time.perf_counter() > end:
+            break
+    return best
 
 
 def _detected(network: Network, outputs: Sequence[Array]) -> Detections:

@@ -25,6 +25,7 @@ from darknet_cfg.rewrite.slicing import apply_plan
 if TYPE_CHECKING:
     from darknet_cfg.compress.fidelity import Fidelity
     from darknet_cfg.compress.workshop import Workshop
+    from darknet_cfg.images import Photos
 
 READY_AGREEMENT = 0.98  # at 94%, yolov4-tiny has lost a seventh of its true mAP50
 READY_DRIFT = (
@@ -37,7 +38,7 @@ _SEARCH_ROUNDS = 6
 @dataclass(frozen=True)
 class PruneOptions:
     method: str = "auto"
-    images: StrPath | None = None
+    images: Photos | None = None
     data: StrPath | None = None
     keep_classes: Sequence[str] = ()
     effort: str = "normal"

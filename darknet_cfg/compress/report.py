@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.resources import files
 
 import cv2
-import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -16,12 +13,13 @@ from darknet_cfg.compress.pruning import Pruned, Pruner
 from darknet_cfg.formats.arrays import Image
 from darknet_cfg.graph.network import Network
 from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.pages import address, render
 from darknet_cfg.plots import BLUE, ORANGE, panels, png
 from darknet_cfg.runtime.detector import Detector
 from darknet_cfg.runtime.drawing import annotated
 
 _KEPT, _REMOVED = BLUE, ORANGE
-_PICTURES = 4
+PICTURES = 4
 _PICTURE_SIDE = 640
 
 
@@ -33,23 +31,25 @@ def html_report(
     sweep: Sequence[Pruned] = (),
 ) -> str:
     """`costs` are the rows of the table; the last of `sentences` is the verdict."""
-    template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     calibration = pruner.workshop.calibration
-    pictures = calibration.held_back[:_PICTURES] if pruner.network.heads else []
-    return environment.from_string(template).render(
+    pictures = calibration.held_back if pruner.network.heads else []
+    return render(
+        "pruning.html",
         name=pruner.whole.cfg.path,
         method=pruner.options.method,
         costs=costs,
         sentences=sentences,
         gammas=_gamma_plot(pruner, pruned),
         widths=_width_plot(pruner.network, pruned),
-        sweep=_address(sweep_plot(pruner.whole, sweep), "png") if sweep else None,
+        sweep=address(sweep_plot(pruner.whole, sweep), "png") if sweep else None,
         made=not calibration.photos,
-        pairs=list(
-            zip(*(_drawn(x, pictures) for x in (pruner.network, pruned.network)), strict=True)
-        ),
+        pairs=drawn_pairs(pruner.network, pruned.network, pictures),
     )
+
+
+def drawn_pairs(before: Network, after: Network, pictures: Sequence[Image]) -> list[Sequence[str]]:
+    """The first few pictures with each network's detections, as addresses for a page."""
+    return list(zip(*(_drawn(x, pictures[:PICTURES]) for x in (before, after)), strict=True))
 
 
 def sweep_plot(whole: Network, sweep: Sequence[Pruned]) -> bytes:
@@ -85,7 +85,7 @@ def _gamma_plot(pruner: Pruner, pruned: Pruned) -> str | None:
         threshold, label = float(np.quantile(gammas, 1 - kept.mean())), "gamma's threshold would be"
     axes.axvline(threshold, color="black", linestyle="--", label=f"{label} {threshold:.3g}")
     axes.legend(frameon=False)
-    return _address(png(axes), "png")
+    return address(png(axes), "png")
 
 
 def _width_plot(network: Network, pruned: Pruned) -> str:
@@ -96,7 +96,7 @@ def _width_plot(network: Network, pruned: Pruned) -> str:
     every = len(convs) // 25 + 1
     axes.set_xticks(places[::every], [str(conv.index) for conv in convs[::every]])
     axes.legend(frameon=False)
-    return _address(png(axes), "png")
+    return address(png(axes), "png")
 
 
 def _drawn(network: Network, pictures: Sequence[Image]) -> list[str]:
@@ -107,13 +107,9 @@ def _drawn(network: Network, pictures: Sequence[Image]) -> list[str]:
         size = [max(1, round(zoom * side)) for side in picture.shape[1::-1]]
         large = np.asarray(cv2.resize(picture, size), np.uint8)
         marked = annotated(large, replace(found, xyxy=found.xyxy * zoom), network.class_names)
-        addresses.append(_address(cv2.imencode(".jpg", marked[..., ::-1])[1].tobytes(), "jpeg"))
+        addresses.append(address(cv2.imencode(".jpg", marked[..., ::-1])[1].tobytes(), "jpeg"))
     return addresses
 
 
 def _axes(across: str, up: str) -> Axes:
     return panels([(across, up)])[0]
-
-
-def _address(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

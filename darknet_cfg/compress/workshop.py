@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,7 +46,7 @@ class Workshop:
         photos = []
         if options.images:
             scored = [sample.image for sample in dataset.samples] if dataset else []
-            photos = read_photos(Path(options.images), network, options.seed, progress, scored)
+            photos = read_photos(options.images, network, options.seed, progress, scored)
         self._labels = dataset and Labels(network, dataset, progress)
         made = self._effort.made_pictures
         self.calibration = Calibration(network, photos, made, options.seed, progress)

@@ -49,7 +49,7 @@ def augmented(
             for kind in (x for x in chosen if x == sure or rng.random() < 0.25):
                 if kind == "stitch":
                     others = [samples[i] for i in rng.integers(len(samples), size=3)]
-                    scene = _stitched([scene, *map(_scene, others)], rng)
+                    scene = stitched([scene, *map(_scene, others)], rng)
                 else:
                     scene = _CHANGES[kind](scene, rng)
             lossless = sample.image.suffix.lower() not in (".jpg", ".jpeg")
@@ -69,7 +69,7 @@ def _rotated(scene: Scene, rng: np.random.Generator) -> Scene:
     angle = np.radians(90 * quarters + rng.uniform(-_MAX_TILT, _MAX_TILT))
     size = (width, height) if quarters % 2 else (height, width)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    return _warped(scene, turn, np.array(size[::-1]) / 2 - turn @ (width / 2, height / 2), size)
+    return warped(scene, turn, np.array(size[::-1]) / 2 - turn @ (width / 2, height / 2), size)
 
 
 def _cropped(scene: Scene, rng: np.random.Generator) -> Scene:
@@ -82,7 +82,7 @@ def _cropped(scene: Scene, rng: np.random.Generator) -> Scene:
             axis=0
         )
     corner = np.clip(centre - size * rng.uniform(0.25, 0.75, 2), 0, whole - size).round()
-    return _warped(scene, np.eye(2), -corner, (size[1], size[0]))
+    return warped(scene, np.eye(2), -corner, (size[1], size[0]))
 
 
 def _exposed(scene: Scene, rng: np.random.Generator) -> Scene:
@@ -101,7 +101,7 @@ def _speckled(scene: Scene, rng: np.random.Generator) -> Scene:
     return scene._replace(pixels=pixels)
 
 
-def _stitched(scenes: Sequence[Scene], rng: np.random.Generator) -> Scene:
+def stitched(scenes: Sequence[Scene], rng: np.random.Generator) -> Scene:
     """Four pictures, each shrunk to cover a quarter of the first one's size."""
     canvas = np.empty_like(scenes[0].pixels)
     height, width = canvas.shape[:2]
@@ -117,14 +117,14 @@ def _stitched(scenes: Sequence[Scene], rng: np.random.Generator) -> Scene:
             scene = scene._replace(
                 pixels=np.asarray(cv2.GaussianBlur(scene.pixels, (0, 0), 0.4 / zoom), np.uint8)
             )
-        part = _warped(scene, zoom * np.eye(2), (size - zoom * whole) * rng.random(2), size[::-1])
+        part = warped(scene, zoom * np.eye(2), (size - zoom * whole) * rng.random(2), size[::-1])
         canvas[top:bottom, left:right] = part.pixels
         truths += [t._replace(xyxy=_moved(t.xyxy, np.eye(2), (left, top))) for t in part.truths]
         ignored += [_moved(box, np.eye(2), (left, top)) for box in part.ignored]
     return Scene(canvas, truths, ignored)
 
 
-def _warped(scene: Scene, linear: Array, shift: Array, size: Sequence[int] | Array) -> Scene:
+def warped(scene: Scene, linear: Array, shift: Array, size: Sequence[int] | Array) -> Scene:
     height, width = map(int, size)
     # OpenCV counts from the centres of pixels, and boxes from their corners.
     matrix = np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5])

@@ -54,6 +54,19 @@ def require_writable(
             raise DcfgError("this file exists", f"{other}, or pass --force", target)
 
 
+def require_own_folder(folder: Path, index: str, inputs: Iterable[Path], kind: str) -> None:
+    """It is new, empty, or one that dcfg marked and gave a file called `index`; with no input."""
+    if folder.is_dir():
+        used = any(x.name not in (".lock", MARK) for x in folder.iterdir())
+    else:
+        used = folder.exists()
+    if used and not ((folder / MARK).exists() and (folder / index).exists()):
+        raise DcfgError(f"this is neither empty nor {kind}", "choose another -o", folder)
+    for path in inputs:
+        if path.resolve().is_relative_to(folder.resolve()):
+            raise DcfgError(f"this would write over {path}", "choose another -o", folder)
+
+
 def write_files(contents: Mapping[Path, Chunks]) -> None:
     """Write a set of files, the last of which names the set (as a cfg does for its weights).
 

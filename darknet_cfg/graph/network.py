@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from darknet_cfg.catalogue import located
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.cfg import Document, parse_cfg, read_cfg
 from darknet_cfg.formats.files import StrPath, require_writable, write_files
@@ -182,7 +183,7 @@ class Network:
 
 
 def load(
-    cfg: StrPath,
+    cfg: StrPath | None = None,
     weights: StrPath | None = None,
     names: StrPath | None = None,
     *,
@@ -190,9 +191,10 @@ def load(
 ) -> Network:
     """Read a model. Weights and names default to the files beside the cfg, where they exist.
 
-    `partial` accepts weights that stop between two layers, such as a `.conv.N` file.
+    Without `cfg`, it is the embedded model. `partial` accepts weights that stop between two layers,
+    such as a `.conv.N` file.
     """
-    return load_companions(Network(read_cfg(cfg)), weights, names, partial=partial)
+    return load_companions(Network(read_cfg(located(cfg))), weights, names, partial=partial)
 
 
 def load_companions(

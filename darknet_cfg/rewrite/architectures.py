@@ -70,6 +70,9 @@ ARCHITECTURES = {
         _V4,
         lambda network: lightened(network, Design()).network,
     ),
+    "yolov4-narrow": Architecture(
+        "YOLOv4 at a quarter of its width, of which nano is made", yolos.narrow_yolov4, _NANO
+    ),
     "nano": Architecture(
         "A narrow ShuffleNet-YOLOv4 with three heads, which a CPU can train",
         yolos.narrow_yolov4,

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class TrainOptions:
     #: The strength of the L1 penalty, or "auto" for the one that kills `rate` of the channels.
     sparsity: float | Literal["auto"] = 0.0
     rate: float = 0.3
+    round_to: int = 1
     darknet: str | Sequence[str] | None = None
     gpus: str | None = None
     seed: int = 0
@@ -56,10 +58,17 @@ class TrainOptions:
             (self.batch is None or 2 <= self.batch <= 100_000, "a batch has at least 2 pictures"),
             (not isinstance(strength, str) and 0 <= strength < 1e9, "sparsity is auto or a number"),
             (0 < self.rate < 1, "rate is a share of 1"),
+            (self.round_to >= 1, "round_to is at least 1"),
             (not self.gpus or all(map(str.isdecimal, self.gpus.split(","))), "gpus is like 0,1"),
         ):
             if not valid:
                 raise DcfgError(problem)
+
+
+class Parts(NamedTuple):
+    training: Dataset
+    validation: Dataset
+    test: Dataset
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,10 @@ class Job:
         return fitting.batch_of(self.working.net.section)
 
     @property
+    def inputs(self) -> list[Path]:
+        return [*self.model.files.values(), self.training.path, self.validation.path]
+
+    @property
     def digest(self) -> str:
         """Of all that decides the result. Mini-batches and the computer may change."""
         options = self.options
@@ -91,18 +104,25 @@ class Job:
             [(x.image.name, x.size, x.truths) for x in part.samples]
             for part in (self.training, self.validation)
         ]
-        sparsity = options.sparsity, options.sparsity == "auto" and options.rate
-        digest = hashlib.sha256(ascii([settings, sparsity, graph, labels]).encode())
-        for array in (x for named in self.model.require_weights() for x in named.values()):
-            digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()
+        rounding = [options.round_to] * (options.round_to > 1)  # unlisted at its default
+        sparsity = options.sparsity, options.sparsity == "auto" and options.rate, *rounding
+        return digest_of(self.model, [settings, sparsity, graph, labels])
 
 
-def planned(network: Network, data: StrPath, options: TrainOptions, progress: Progress) -> Job:
+def digest_of(network: Network, settings: object) -> str:
+    digest = hashlib.sha256(ascii(settings).encode())
+    for array in (x for named in network.require_weights() for x in named.values()):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def planned(
+    network: Network, data: StrPath | Parts, options: TrainOptions, progress: Progress
+) -> Job:
     darknet, say = find_darknet(options.darknet), progress.note
     if options.gpus and not darknet.gpu and darknet.fork != "pjreddie":
         raise DcfgError("this Darknet was built without GPU support", "leave out --gpus")
-    training, validation = _parts(data, options, progress)
+    training, validation, _ = data if isinstance(data, Parts) else parts(data, options, progress)
     model, name_of = fitting.for_dataset(network, training, options.seed, say)
     others = name_of | _validated_classes(validation, model, progress)
     training, validation = _renamed(training, name_of, model), _renamed(validation, others, model)
@@ -131,7 +151,7 @@ def planned(network: Network, data: StrPath, options: TrainOptions, progress: Pr
     return Job(options, darknet, model, working, training, validation, iterations)
 
 
-def _parts(data: StrPath, options: TrainOptions, progress: Progress) -> tuple[Dataset, Dataset]:
+def parts(data: StrPath, options: TrainOptions, progress: Progress) -> Parts:
     """By `valid`, else by the dataset's own splits, else by a seeded one."""
     whole = settled(data, options.images, progress, decode=True).usable()
     counts = Counter(x.kind for x in whole.problems if x.severity == "warning")
@@ -165,9 +185,8 @@ def _parts(data: StrPath, options: TrainOptions, progress: Progress) -> tuple[Da
     for tested, count in left.items():
         progress.note(f"Left out, {reasons[tested]}: {counted(count, 'picture')}.")
     order = np.random.default_rng(options.seed).permutation(len(validation.samples))
-    return training, validation.with_samples(
-        validation.samples[i] for i in sorted(order[:MAX_VALIDATION])
-    )
+    chosen = (validation.samples[i] for i in sorted(order[:MAX_VALIDATION]))
+    return Parts(training, validation.with_samples(chosen), whole.part("test"))
 
 
 def _validated_classes(validation: Dataset, model: Network, progress: Progress) -> dict[str, str]:
@@ -191,11 +210,12 @@ def _renamed(dataset: Dataset, name_of: dict[str, str], model: Network) -> Datas
 
 
 def _require_sparsifiable(model: Network, options: TrainOptions, iterations: int) -> None:
-    most = Scales.of(model).below(1e9).rate
+    most = Scales.of(model, options.round_to).most_rate
     if not most:
         raise DcfgError("it has no prunable channel with a batch norm", at=model.cfg.path)
     if options.sparsity == "auto" and options.rate > most:
         remedy = f"the nearest that can is --rate {math.floor(100 * most) / 100:g}"
-        raise DcfgError("that rate cannot be met: every layer keeps a channel", remedy)
+        least = counted(options.round_to, "channel")
+        raise DcfgError(f"that rate cannot be met: every layer keeps {least}", remedy)
     if iterations < 10:
         raise DcfgError("sparsity is applied between runs", "give at least 10 iterations")

@@ -31,7 +31,7 @@ from darknet_cfg.training.log import OutOfMemory, Step
 from darknet_cfg.training.loss import picture_loss
 from darknet_cfg.training.process import BACKUP, Checkpoint, Process
 from darknet_cfg.training.program import command_in
-from darknet_cfg.training.record import BEST, LAST, PLOT, WORKING, Record, Row, opened
+from darknet_cfg.training.record import BEST, LAST, PLOT, WORKING, Record, Replacing, Row, opened
 from darknet_cfg.training.sparsity import Scales
 from darknet_cfg.training.workarounds import patched
 
@@ -61,9 +61,12 @@ def train(
 
     `options` are those of `TrainOptions`. `force` starts anew.
     """
-    job, folder = planned(network, data, TrainOptions(**options), progress), Path(output)
-    inputs = [*network.files.values(), job.training.path, job.validation.path]
-    with opened(folder, Record(job.digest, job.iterations), inputs, force=force) as record:
+    job = planned(network, data, TrainOptions(**options), progress)
+    return run(job, Path(output), "any" if force else "none", progress)
+
+
+def run(job: Job, folder: Path, replacing: Replacing, progress: Progress) -> Trained:
+    with opened(folder, Record(job.digest, job.iterations), job.inputs, replacing) as record:
         _Run(job, folder, record, progress).finish()
     assert record.best
     best = load(folder / f"{BEST}.cfg")
@@ -87,7 +90,7 @@ class _Run:
     def finish(self) -> None:
         job, say = self._job, self._progress.note
         if self._done >= job.iterations:
-            say("This run is complete already; --force starts it anew.")
+            say("This run is complete already.")
             return
         if not (self._folder / staging.LIST).exists():
             names, shape = job.model.class_names, job.model.net.shape
@@ -172,7 +175,7 @@ class _Run:
         if (iteration := header.seen // job.batch) <= self._done:
             return
         network = replace(job.model, arrays=self._patched.undressed(arrays), header=Header())
-        scales = Scales.of(network)
+        scales = Scales.of(network, job.options.round_to)
         row = self._scored(scales, iteration)
         record.rows.append(row)
         # Until the penalty ends, a checkpoint is not as sparse as was asked for.

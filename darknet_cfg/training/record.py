@@ -6,21 +6,25 @@ import csv
 import io
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from filelock import FileLock, Timeout
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.files import MARK, read_text, write_files
+from darknet_cfg.formats.files import MARK, read_text, require_own_folder, write_files
 from darknet_cfg.training import process, staging
 
 FORMAT = 1
 RECORD, TABLE, PLOT, WORKING = "run.json", "log.csv", "progress.png", "run"
 BEST, LAST = "best", "last"
+
+#: Which run that a folder holds may be lost: none, one of another job, or any.
+Replacing = Literal["none", "other", "any"]
+T = TypeVar("T")
 
 _LOCK = ".lock"
 _MAX_BYTES = 100_000_000
@@ -59,30 +63,14 @@ class Record:
 
 
 @contextmanager
-def opened(folder: Path, fresh: Record, inputs: Iterable[Path], *, force: bool) -> Iterator[Record]:
+def opened(
+    folder: Path, fresh: Record, inputs: Iterable[Path], replacing: Replacing
+) -> Iterator[Record]:
     """The folder's own record if it is of the same job, else `fresh`; locked against others."""
-    used = (
-        any(x.name not in (_LOCK, MARK) for x in folder.iterdir())
-        if folder.is_dir()
-        else folder.exists()
-    )
-    if used and not ((folder / MARK).exists() and (folder / RECORD).exists()):
-        raise DcfgError("this is neither empty nor a run folder", "choose another -o", folder)
-    for path in inputs:
-        if path.resolve().is_relative_to(folder.resolve()):
-            raise DcfgError(f"this run would write over {path}", "choose another -o", folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MARK).touch()
-    lock = FileLock(folder / _LOCK)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout as error:
-        raise DcfgError(
-            "another training runs here", "wait, or choose another -o", folder
-        ) from error
-    try:
-        record = _read(folder / RECORD) if (folder / RECORD).exists() and not force else None
-        if record and record.job != fresh.job and record.rows:
+    with claimed(folder, RECORD, inputs):
+        resumable = (folder / RECORD).exists() and replacing != "any"
+        record = read_versioned(folder / RECORD, FORMAT, _parsed) if resumable else None
+        if record and record.job != fresh.job and record.rows and replacing == "none":
             raise DcfgError(
                 "this holds a run with another model, other data or other options",
                 "repeat its command to resume it, choose another -o, or pass --force to replace it",
@@ -92,20 +80,40 @@ def opened(folder: Path, fresh: Record, inputs: Iterable[Path], *, force: bool) 
             _clear(folder)
             (record := fresh).save(folder)
         yield record
+
+
+@contextmanager
+def claimed(folder: Path, index: str, inputs: Iterable[Path]) -> Iterator[None]:
+    """Locks a folder that is new, empty, or one of ours with a file called `index`."""
+    require_own_folder(folder, index, inputs, "a run folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARK).touch()
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        remedy = "wait, or choose another -o"
+        raise DcfgError("another training runs here", remedy, folder) from error
+    try:
+        yield
     finally:
         lock.release()
 
 
-def _read(path: Path) -> Record:
+def read_versioned(path: Path, newest: int, parse: Callable[[Any], T]) -> T:
     try:
         content = json.loads(read_text(path, _MAX_BYTES, "run record"))
-        if content["format"] > FORMAT:
+        if content["format"] > newest:
             raise DcfgError("a later dcfg wrote this run", "upgrade dcfg", path)
-        rows, best = [Row(**row) for row in content["rows"]], content["best"]
-        return Record(content["job"], content["iterations"], rows, best and Row(**best))
+        return parse(content)
     except (KeyError, TypeError, ValueError) as error:
         remedy = "choose another -o, or pass --force to start anew"
         raise DcfgError("this is not the record of a run", remedy, path) from error
+
+
+def _parsed(content: Any) -> Record:
+    rows, best = [Row(**row) for row in content["rows"]], content["best"]
+    return Record(content["job"], content["iterations"], rows, best and Row(**best))
 
 
 def _clear(folder: Path) -> None:

@@ -37,9 +37,11 @@ class Scales(NamedTuple):
     layer_sizes: dict[Layer, float]
     #: Per unit; infinite for those that the gamma method cannot prune.
     scores: Array
+    #: Channels die in such numbers that a multiple of this is left.
+    round_to: int
 
     @classmethod
-    def of(cls, network: Network) -> Scales:
+    def of(cls, network: Network, round_to: int = 1) -> Scales:
         coupling, sizes = couple(network), dict[Layer, float]()
         squares, members = np.zeros((2, len(coupling.fixed)))
         for layer in network.layers:
@@ -50,17 +52,25 @@ class Scales(NamedTuple):
                 np.add.at(members, coupling.units[layer], 1)
         ranked = np.isfinite(gamma_scores(coupling, signals(network))) & (members > 0)
         scores = np.where(ranked, np.sqrt(squares / np.maximum(members, 1)), np.inf)
-        return cls(network, coupling, sizes, scores)
+        return cls(network, coupling, sizes, scores, round_to)
 
     def below(self, pull: float) -> Plan:
-        planner = Planner(self.coupling, self.scores)
+        planner = Planner(self.coupling, self.scores, self.round_to)
         return planner.plan(planner.steps_below(max(DEAD, pull * (1 + 1e-6))))
+
+    @property
+    def most_rate(self) -> float:
+        return self.below(1e9).rate
 
     def pull_for(self, rate: float, turns: int) -> float:
         """The pull with which, over this many turns, that share of the channels dies."""
         if self.below(0).rate >= rate:
             return 0
-        due = Planner(self.coupling, self.scores).smallest(lambda x: x.rate >= rate).threshold
+        due = (
+            Planner(self.coupling, self.scores, self.round_to)
+            .smallest(lambda x: x.rate >= rate)
+            .threshold
+        )
         if turns == 1:
             return due
         # Each turn widens a channel's distance from its layer's mean by 1 / (1 - pull).
@@ -74,6 +84,8 @@ class Scales(NamedTuple):
         """Every scale moved towards zero by this share of its layer's size."""
         dead = ~self.below(pull).kept
         factors = np.maximum(_LEAST_KEPT, 1 - pull / np.maximum(self.scores, 1e-30))
+        if self.round_to > 1:  # those that fill up a multiple may never go, so they stay of use
+            factors[self.scores <= pull] = 1
         arrays: dict[Layer, Arrays] = {}
         for layer, size in self.layer_sizes.items():
             named, units = self.network.arrays_of(layer), self.coupling.units[layer]
