@@ -15,7 +15,7 @@ from .options import (
     example,
     images_option,
     json_option,
-    load_model,
+    load_runnable,
     model_arguments,
 )
 from .output import Bars, note, say, say_json, say_table
@@ -48,7 +48,7 @@ def command(
 
     Classes are matched by name. --threshold bears on precision and recall, not on AP.
     """
-    network, dataset = load_model(cfg, weights, names), read_for_scoring(data, images)
+    network, dataset = load_runnable(cfg, weights, names), read_for_scoring(data, images)
     if splits := sorted({sample.split for sample in dataset.samples} - {""}):
         note(f"Scoring the data's {' and '.join(splits)} pictures.")
     result = evaluate(

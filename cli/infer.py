@@ -14,7 +14,7 @@ from darknet_cfg.images import ANNOTATED, pictures_at, read_image, write_image
 from darknet_cfg.runtime.detector import Detector
 from darknet_cfg.runtime.drawing import annotated
 
-from .options import PATH, detector_options, example, json_option, load_model, model_options
+from .options import PATH, detector_options, example, json_option, load_runnable, model_options
 from .output import Bars, note, say, say_json, say_table
 
 
@@ -51,8 +51,10 @@ def command(
 ) -> None:
     """Detect objects in pictures and folders of them. A classifier prints its top classes."""
     pictures = _pictures(sources)
-    network = load_model(cfg, weights, names)
-    detector, class_names = Detector(network, engine, letterbox=letterbox), network.class_names
+    network = load_runnable(cfg, weights, names)
+    detector = Detector(network, engine, letterbox=letterbox)
+    network = detector.network
+    class_names = network.class_names
     if output and not network.heads:
         raise DcfgError("a classifier finds no boxes to draw", "leave out -o", cfg)
     if output and output.exists() and not output.is_dir():

@@ -23,6 +23,7 @@ COMMANDS = {
     "dataset": "Check, convert, split, augment and label datasets.",
     "train": "Train through Darknet, with or without sparsity.",
     "slim": "The whole recipe: train, drop a head, sparsify, prune, fine-tune.",
+    "emit-hls": "Write fixed-point C for the ZYNQ-7020.",
     "check": "Lint cfgs, weights and .data files.",
     "diff": "Show what a change to a cfg does to the network.",
 }
@@ -35,7 +36,9 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"{__package__}.{cmd_name}").command
+        command: click.Command = import_module(
+            f"{__package__}.{cmd_name.replace('-', '_')}"
+        ).command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

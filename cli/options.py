@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -17,8 +18,12 @@ from darknet_cfg.formats.names import read_names
 from darknet_cfg.formats.values import REAL
 from darknet_cfg.graph.misreadings import misreadings
 from darknet_cfg.graph.network import Network, load_companions
+from darknet_cfg.models import is_compiled, open_model
 
 from .output import note
+
+if TYPE_CHECKING:
+    from darknet_cfg.runtime.engines import Model
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,7 +43,7 @@ class Number(click.FloatRange):
         return number
 
 
-def _size(text: str) -> tuple[int, int]:
+def two_sides(text: str) -> tuple[int, int]:
     sides = re.split(r"\s*[xX*,\N{MULTIPLICATION SIGN}]\s*", text.strip())
     if len(sides) > 2 or not all(re.fullmatch("[0-9]{1,6}", side) for side in sides):
         raise ValueError(f"{text!r} is not a size such as 416 or 608x352.")
@@ -96,7 +101,7 @@ class_options = together(
     click.option("--names", type=PATH, help="Class names, one per line."),
 )
 input_option = click.option(
-    "--input", "input_size", type=_size, metavar="WxH", help="The input's size."
+    "--input", "input_size", type=two_sides, metavar="WxH", help="The input's size."
 )
 seed_option = click.option(
     "--seed", type=click.IntRange(0), default=0, help="The same seed gives the same files."
@@ -160,6 +165,18 @@ def wanted_classes(classes: str | None, names: Path | None) -> int | list[str] |
             names,
         )
     return typed if listed is None else listed
+
+
+def load_runnable(cfg: Path, weights: Path | None, names: Path | None) -> Model:
+    """Also what `export` and `emit-hls` wrote."""
+    if not is_compiled(cfg):
+        return load_model(cfg, weights, names)
+    if weights:
+        raise click.UsageError(f"{cfg} holds its own weights.")
+    model = open_model(cfg)
+    if names and not isinstance(model, Network):
+        return model._replace(network=replace(model.network, names=read_names(names)))
+    return model
 
 
 def load_model(

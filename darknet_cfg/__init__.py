@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from darknet_cfg.graph.network import loads as loads
     from darknet_cfg.graph.seeding import seeded as seeded
     from darknet_cfg.graph.summary import info as info
+    from darknet_cfg.hls.project import emit_hls as emit_hls
+    from darknet_cfg.models import open_model as open_model
     from darknet_cfg.review.checking import check as check
     from darknet_cfg.review.diffing import diff as diff
     from darknet_cfg.review.drawing import svg as svg
@@ -51,6 +53,7 @@ _HOMES = {
     "compare": "compress.drift",
     "diff": "review.diffing",
     "edit": "rewrite.retargeting",
+    "emit_hls": "hls.project",
     "evaluate": "compress.evaluation",
     "infer": "runtime.detector",
     "info": "graph.summary",
@@ -61,6 +64,7 @@ _HOMES = {
     "loads": "graph.network",
     "make_pictures": "compress.synthesis",
     "new": "rewrite.architectures",
+    "open_model": "models",
     "prune": "compress.pruning",
     "seeded": "graph.seeding",
     "slim": "training.recipe",

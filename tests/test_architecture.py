@@ -14,14 +14,22 @@ BELOW = {
     "runtime": ["graph"],
     "data": ["formats"],
     "compress": ["rewrite", "runtime", "data"],
+    "hls": ["compress"],
     "training": ["compress", "review"],
 }
 
 
 def allowed(folder):
-    return {folder, "errors", "catalogue", "images", "pages", "plots", "progress"}.union(
-        *map(allowed, BELOW[folder])
-    )
+    return {
+        folder,
+        "errors",
+        "catalogue",
+        "images",
+        "markdown",
+        "pages",
+        "plots",
+        "progress",
+    }.union(*map(allowed, BELOW[folder]))
 
 
 @pytest.mark.parametrize("folder", BELOW)

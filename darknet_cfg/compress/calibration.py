@@ -46,7 +46,7 @@ class Calibration:
     def views(self) -> Views:
         """What the repair sees. Made pictures join the photos where those fall short."""
         views = self._photo_views
-        if not self.needs_made_pictures:
+        if not self.made_count:
             return views
         return replace(views, made=self._made[0 if self.photos else self._held(self._made) :])
 
@@ -68,7 +68,9 @@ class Calibration:
 
     @property
     def made_count(self) -> int:
-        return self.needs_made_pictures * self.most_made // (4 if self.photos else 1)
+        return self.most_made and self.needs_made_pictures * self.most_made // (
+            4 if self.photos else 1
+        )
 
     @cached_property
     def _made(self) -> list[Image]:

@@ -22,6 +22,7 @@ from darknet_cfg.graph.network import Network
 from darknet_cfg.images import read_image
 from darknet_cfg.progress import SILENT, Progress
 from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD, Detector
+from darknet_cfg.runtime.engines import Model, network_of
 
 MIN_CONFIDENCE = 0.005  # as in `darknet detector map`
 
@@ -49,7 +50,7 @@ class Evaluation:
 
 
 def evaluate(
-    network: Network,
+    network: Model,
     data: StrPath | Dataset,
     *,
     threshold: float = THRESHOLD,
@@ -63,6 +64,7 @@ def evaluate(
 
     `watch` is shown each picture's raw outputs.
     """
+    model, network = network, network_of(network)
     network.require_heads()
     dataset = data if isinstance(data, Dataset) else read_for_scoring(data)
     names, model_name = network.class_names, _matched_names(network, dataset)
@@ -81,7 +83,7 @@ def evaluate(
     if all(truth.crowd or truth.difficult for picture in truths for truth in picture):
         raise DcfgError("it has no object of the model's classes to score", at=dataset.path)
 
-    detector = Detector(network, engine, letterbox=letterbox)
+    detector = Detector(model, engine, letterbox=letterbox)
     found = []
     for sample in progress.track(dataset.samples, len(dataset.samples), "Scoring"):
         image = read_image(sample.image)

@@ -20,7 +20,7 @@ from darknet_cfg.formats.detections import Detections
 from darknet_cfg.graph.network import Network
 from darknet_cfg.progress import Progress
 from darknet_cfg.runtime.detector import THRESHOLD, detections
-from darknet_cfg.runtime.engines import open_engine, require_finite
+from darknet_cfg.runtime.engines import Engine, open_engine, require_finite
 from darknet_cfg.runtime.preprocessing import to_input
 
 _INPUTS = 64
@@ -56,13 +56,16 @@ class Fidelity(NamedTuple):
 class Imitation:
     """Takes the original's detections as the truth. For a classifier, its top class."""
 
-    def __init__(self, original: Network, pictures: Sequence[Image], made: bool) -> None:
+    def __init__(
+        self, original: Network, pictures: Sequence[Image], made: bool, inputs: int = _INPUTS
+    ) -> None:
+        self._inputs = inputs
         self._source: Literal["photos", "made"] = "made" if made else "photos"
         self._pictures, self._views = pictures, Views(original.net.shape, pictures)
         self._expected = self._results(original)
 
-    def __call__(self, network: Network) -> Fidelity:
-        found = self._results(network)
+    def __call__(self, network: Network, engine: Engine | None = None) -> Fidelity:
+        found = self._results(network, engine)
         if network.heads:
             agreement = _map50(self._expected, found, network.classes)
         else:
@@ -70,10 +73,10 @@ class Imitation:
             agreement = fmean(a.class_id[0] == b.class_id[0] for a, b in pairs)
         return Fidelity(agreement, self._source, len(self._pictures))
 
-    def _results(self, network: Network) -> list[Detections]:
+    def _results(self, network: Network, engine: Engine | None = None) -> list[Detections]:
         """On each picture as it is, and then on crops and mosaics of them."""
-        engine, net, results = open_engine(network), network.net, []
-        for number in range(max(_INPUTS, len(self._pictures))):
+        engine, net, results = engine or open_engine(network), network.net, []
+        for number in range(max(self._inputs, len(self._pictures))):
             if number < len(self._pictures):
                 image = to_input(self._pictures[number], net.shape, letterbox=net.letter_box)
             else:

@@ -192,7 +192,9 @@ _CIRCLE = np.exp(2j * np.pi * np.arange(24) / 24)
 
 
 def _box(half_length: float, half_width: float) -> _Points:
-    return np.asarray(half_length * np.array([1, 1, -1, -1]) + half_width * np.array([1j, -1j, -1j, 1j]))
+    return np.asarray(
+        half_length * np.array([1, 1, -1, -1]) + half_width * np.array([1j, -1j, -1j, 1j])
+    )
 
 
 def _mirrored(half: list[complex]) -> _Points:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
 from darknet_cfg.errors import DcfgError
 
+T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 Chunks = Iterable[bytes | memoryview]
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 #: A file of this name marks a dataset or a run folder that dcfg made.
 MARK = ".dcfg"
+
+_MAX_JSON_BYTES = 100_000_000
 
 
 def read_bytes(path: Path, limit: int, kind: str) -> bytes:
@@ -37,6 +42,25 @@ def read_text(path: Path, limit: int, kind: str) -> str:
         return read_bytes(path, limit, kind).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise DcfgError(f"this {kind} is not UTF-8 text", "save it as UTF-8", path) from error
+
+
+def read_versioned(path: Path, newest: int, parse: Callable[[Any], T], kind: str, remedy: str) -> T:
+    """A JSON file that dcfg wrote, in its format `newest` or an earlier one."""
+    return parse_versioned(
+        read_text(path, _MAX_JSON_BYTES, kind), path, newest, parse, kind, remedy
+    )
+
+
+def parse_versioned(
+    text: str, path: Path, newest: int, parse: Callable[[Any], T], kind: str, remedy: str
+) -> T:
+    try:
+        content = json.loads(text)
+        if content["format"] > newest:
+            raise DcfgError(f"a later dcfg wrote this {kind}", "upgrade dcfg", path)
+        return parse(content)
+    except (KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
+        raise DcfgError(f"this is not a {kind} that dcfg wrote", remedy, path) from error
 
 
 def require_writable(

@@ -9,38 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from darknet_cfg.markdown import markdown_table, printable
 from darknet_cfg.review.rule import RULES, Diagnostic, Severity
 
-MAX_MARKDOWN_ROWS = 100  # keeps a comment on a pull request under GitHub's 65,536 characters
 
 _SARIF_SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 )
 _GRAVEST_FIRST: tuple[Severity, ...] = ("error", "warning", "note")
-
-
-def printable(text: str) -> str:
-    """Users' text on one line, without the codes that would steer a terminal."""
-    return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
-
-
-def markdown_text(text: str) -> str:
-    """Users' text as plain text in Markdown: no markup, link, mention or table cell in it."""
-    text = printable(text if len(text) <= 300 else text[:297] + "...")
-    text = re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", text.replace("&", "&amp;"))
-    text = text.replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"(@|:(?=//)|www(?=\.))", r"\1&#8203;", text)
-
-
-def markdown_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    lines = [
-        "| " + " | ".join(markdown_text(str(cell)) for cell in row) + " |"
-        for row in (header, *rows[:MAX_MARKDOWN_ROWS])
-    ]
-    lines.insert(1, "|---" * len(header) + "|")
-    if len(rows) > MAX_MARKDOWN_ROWS:
-        lines.append(f"\nAnd {len(rows) - MAX_MARKDOWN_ROWS} more.")
-    return "\n".join(lines)
 
 
 def tally(diagnostics: Sequence[Diagnostic]) -> str:

@@ -14,7 +14,7 @@ from darknet_cfg.formats.files import StrPath
 from darknet_cfg.graph.network import Network
 from darknet_cfg.images import as_image
 from darknet_cfg.runtime.decoding import decode
-from darknet_cfg.runtime.engines import open_engine, require_finite
+from darknet_cfg.runtime.engines import Model, network_of, open_engine, require_finite
 from darknet_cfg.runtime.nms import MAX_CANDIDATES, suppress
 from darknet_cfg.runtime.preprocessing import to_input, undo_letterbox
 
@@ -30,11 +30,11 @@ class Detector:
     """
 
     def __init__(
-        self, network: Network, engine: str = "onnx", *, letterbox: bool | None = None
+        self, model: Model, engine: str = "onnx", *, letterbox: bool | None = None
     ) -> None:
-        self.network = network
+        self.network = network = network_of(model)
         self.letterbox = network.net.letter_box if letterbox is None else letterbox
-        self._engine = open_engine(network, engine)
+        self.engine = open_engine(model, engine)
 
     def detect(
         self, image: StrPath | Image, threshold: float = THRESHOLD, nms: float = NMS_THRESHOLD
@@ -66,7 +66,7 @@ class Detector:
 
     def raw(self, image: Image) -> list[Array]:
         inputs = to_input(image, self.network.net.shape, letterbox=self.letterbox)
-        return require_finite(self.network, [output[0] for output in self._engine(inputs[None])])
+        return require_finite(self.network, [output[0] for output in self.engine(inputs[None])])
 
 
 def infer(

@@ -35,6 +35,13 @@ def gradients(lowering: Lowering, seeds: Mapping[Layer, Value]) -> dict[Layer, V
 
     `seeds` are the loss's direct terms, likewise before the activation.
     """
+    return both_gradients(lowering, seeds)[0]
+
+
+def both_gradients(
+    lowering: Lowering, seeds: Mapping[Layer, Value]
+) -> tuple[dict[Layer, Value], dict[Layer, Value]]:
+    """Those of `gradients`, and those after each layer's activation."""
     at_output: dict[Layer, Value] = {}
     found: dict[Layer, Value] = {}
     for layer, sums in reversed(lowering.sums.items()):
@@ -50,7 +57,7 @@ def gradients(lowering: Lowering, seeds: Mapping[Layer, Value]) -> dict[Layer, V
         for source, part in zip(layer.inputs, parts, strict=True):
             at_output[source] = at_output[source] + part if source in at_output else part
     net = lowering.network.net
-    return found | ({net: at_output[net]} if net in at_output else {})
+    return found | ({net: at_output[net]} if net in at_output else {}), at_output
 
 
 def _transposed_weights(layer: weighted.Conv, weights: Array) -> Array:

@@ -19,7 +19,7 @@ from darknet_cfg.compress.labelling import objects_of
 from darknet_cfg.compress.pruning import PruneOptions, Pruner
 from darknet_cfg.data.dataset import Dataset
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.files import StrPath, write_files
+from darknet_cfg.formats.files import StrPath, read_versioned, write_files
 from darknet_cfg.graph.network import Network, load
 from darknet_cfg.progress import SILENT, Progress
 from darknet_cfg.rewrite.heads import choose_head, twoscale
@@ -27,7 +27,7 @@ from darknet_cfg.rewrite.lightening import Design, lightened
 from darknet_cfg.training.job import Job, Parts, TrainOptions, digest_of, parts, planned
 from darknet_cfg.training.loop import run
 from darknet_cfg.training.program import find_darknet
-from darknet_cfg.training.record import claimed, read_versioned
+from darknet_cfg.training.record import claimed
 from darknet_cfg.training.sparsity import Scales
 
 FORMAT = 1
@@ -158,7 +158,8 @@ class _Work:
 
     def finish(self) -> Slimmed:
         if (self._folder / RECORD).exists():
-            self._digests = read_versioned(self._folder / RECORD, FORMAT, _digests_in)
+            path, remedy = self._folder / RECORD, "choose another -o"
+            self._digests = read_versioned(path, FORMAT, _digests_in, "run record", remedy)
         self._record()
         baseline = self._train()
         network = self._retrain(self._lighten(self._twoscale(baseline)), baseline)

@@ -6,16 +6,16 @@ import csv
 import io
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.files import MARK, read_text, require_own_folder, write_files
+from darknet_cfg.formats.files import MARK, read_versioned, require_own_folder, write_files
 from darknet_cfg.training import process, staging
 
 FORMAT = 1
@@ -24,10 +24,9 @@ BEST, LAST = "best", "last"
 
 #: Which run that a folder holds may be lost: none, one of another job, or any.
 Replacing = Literal["none", "other", "any"]
-T = TypeVar("T")
 
 _LOCK = ".lock"
-_MAX_BYTES = 100_000_000
+_ANEW = "choose another -o, or pass --force to start anew"
 
 
 class Row(NamedTuple):
@@ -69,7 +68,11 @@ def opened(
     """The folder's own record if it is of the same job, else `fresh`; locked against others."""
     with claimed(folder, RECORD, inputs):
         resumable = (folder / RECORD).exists() and replacing != "any"
-        record = read_versioned(folder / RECORD, FORMAT, _parsed) if resumable else None
+        record = (
+            read_versioned(folder / RECORD, FORMAT, _parsed, "run record", _ANEW)
+            if resumable
+            else None
+        )
         if record and record.job != fresh.job and record.rows and replacing == "none":
             raise DcfgError(
                 "this holds a run with another model, other data or other options",
@@ -98,17 +101,6 @@ def claimed(folder: Path, index: str, inputs: Iterable[Path]) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def read_versioned(path: Path, newest: int, parse: Callable[[Any], T]) -> T:
-    try:
-        content = json.loads(read_text(path, _MAX_BYTES, "run record"))
-        if content["format"] > newest:
-            raise DcfgError("a later dcfg wrote this run", "upgrade dcfg", path)
-        return parse(content)
-    except (KeyError, TypeError, ValueError) as error:
-        remedy = "choose another -o, or pass --force to start anew"
-        raise DcfgError("this is not the record of a run", remedy, path) from error
 
 
 def _parsed(content: Any) -> Record:

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 
 from darknet_cfg.errors import Place
 from darknet_cfg.formats.values import to_int
+from darknet_cfg.graph import hardware
 from darknet_cfg.graph.heads import Head, MaskedHead, Region
 from darknet_cfg.graph.joins import Route, Shortcut
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.misreadings import computing_keys
+from darknet_cfg.graph.network import needed_by
 from darknet_cfg.graph.options import Choice, Flag, Integer, Real
 from darknet_cfg.graph.plain import MaxPool, Reorg, Upsample
 from darknet_cfg.graph.weighted import Connected, Conv
@@ -18,7 +20,7 @@ from darknet_cfg.review.keys import known_keys
 from darknet_cfg.review.rule import Finding, rule
 from darknet_cfg.review.subjects import Model
 
-TARGETS = ("alexeyab", "hank-ai", "opencv", "pjreddie")
+TARGETS = ("alexeyab", "hank-ai", "hls", "opencv", "pjreddie")
 
 # fmt: off
 _HANK_LACKS = (
@@ -153,6 +155,22 @@ def pjreddie(model: Model) -> Iterable[Finding]:
             if found:
                 remedy = "use AlexeyAB's Darknet: https://github.com/AlexeyAB/darknet"
                 yield Finding(section.place(key), f"pjreddie's Darknet {problem}", remedy)
+
+
+@rule("D704", "error", Model)
+def hls(model: Model) -> Iterable[Finding]:
+    """What `dcfg emit-hls` cannot lower to its FPGA engine.
+
+    The engine has convs, maxpools, routes, shortcuts and upsampling, with `[yolo]` or `[region]`
+    heads. It lacks, among others, squeeze-and-excite blocks, `[reorg]` and dilation.
+    """
+    if model.target != "hls":
+        return
+    if not model.heads:
+        yield Finding(model.net.place(), "the FPGA engine runs only detectors", "add a [yolo] head")
+    for layer in needed_by(model.heads):
+        for found in hardware.obstacles(layer):
+            yield Finding(found.at, found.cause, found.remedy)
 
 
 def _opencv_layer(layer: Layer) -> Iterable[tuple[str, str, str]]:

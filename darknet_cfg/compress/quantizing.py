@@ -1,0 +1,132 @@
+"""What every lowering to integers has to know: ranges, which noise matters, and good roundings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from darknet_cfg.compress.calibration import Calibration, read_photos
+from darknet_cfg.compress.sampling import measurable, observe
+from darknet_cfg.compress.sensitivity import Exposure, exposure
+from darknet_cfg.compress.taps import Taps, passes_at_once
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Array, Image
+from darknet_cfg.graph.activations import activate
+from darknet_cfg.graph.layer import Layer
+from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.images import Photos
+from darknet_cfg.progress import Progress
+from darknet_cfg.runtime.onnx_engine import Lowering
+from darknet_cfg.runtime.onnx_graph import op
+from darknet_cfg.runtime.preprocessing import to_input
+from darknet_cfg.runtime.threads import in_parallel
+
+Key = TypeVar("Key")
+
+#: The root mean square error that rounding may give the logits that matter.
+TOLERATED_ERROR = 0.06
+
+_MADE, _VIEWS, _PROBES, _MOMENT_VIEWS = 24, 48, 24, 64
+_USUAL_BFLOPS = 7.0
+_LEAST_SPAN = 0.25  # of the layer's usual one: a channel may fire for what no picture showed
+
+
+class Range(NamedTuple):
+    """Per channel. It always holds zero, which pads."""
+
+    low: Array
+    high: Array
+
+    @property
+    def span(self) -> Array:
+        return self.high - self.low
+
+    def through(self, activation: str) -> Range:
+        values = activate(activation, np.linspace(self.low, self.high, 257))
+        return Range(np.minimum(0, values.min(axis=0)), np.maximum(0, values.max(axis=0)))
+
+    def widened(self) -> Range:
+        """No channel is far narrower than the others, unless it is constant."""
+        least = _LEAST_SPAN * np.median(self.span[self.span > 0]) if self.span.any() else 1.0
+        return Range(self.low, np.maximum(self.high, self.low + least))
+
+
+class Survey:
+    """One network on its calibration pictures. Each figure is measured when first asked for."""
+
+    def __init__(
+        self, network: Network, images: Photos | None, seed: int, progress: Progress
+    ) -> None:
+        network.require_runnable()
+        if seed < 0:
+            raise DcfgError("the seed is at least 0")
+        photos = read_photos(images, network, seed, progress) if images else []
+        if not photos:
+            progress.note(
+                "Calibrating on pictures made from the model; photos (--images) do better."
+            )
+        self.network, self._progress = network, progress
+        self._share = min(1, np.sqrt(_USUAL_BFLOPS / (network.bflops + 1e-9)))
+        made = 0 if photos else self.count(_MADE)
+        self.calibration = Calibration(network, photos, made, seed, progress)
+
+    def input_for(self, picture: Image) -> Array:
+        return to_input(picture, self.network.net.shape, letterbox=self.network.net.letter_box)
+
+    @cached_property
+    def ranges(self) -> dict[Layer, Range]:
+        """Of each layer before its activation, over the whole photos and some views of them.
+
+        Nothing that was seen is clipped: a detector's largest values are its objects.
+        """
+        sums, views = Lowering(self.network).sums, self.calibration.views
+        kinds = "ReduceMin", "ReduceMax"
+        taps = Taps(
+            {(x, kind): op(kind, y, axes=[2, 3]) for x, y in sums.items() for kind in kinds}
+        )
+        photos = views.photos[: self.count(len(views.photos))]
+
+        def look(number: int) -> dict[tuple[Layer, str], Array]:
+            return taps(views[number] if number >= 0 else self.input_for(photos[number]))
+
+        numbers = range(-len(photos), self.count(_VIEWS))
+        looks = in_parallel(look, numbers, passes_at_once(self.network))
+        seen = list(self._progress.track(looks, len(numbers), "Measuring ranges"))
+        ranges = {}
+        for layer in sums:
+            low, high = (np.array([x[layer, kind].ravel() for x in seen], float) for kind in kinds)
+            ranges[layer] = Range(low.min(axis=0, initial=0), high.max(axis=0, initial=0))
+            if not np.isfinite(ranges[layer].span).all():
+                remedy = "these weights are untrained, diverged or for another cfg"
+                raise layer.error("its output overflows", remedy)
+        return ranges
+
+    @cached_property
+    def exposure(self) -> Exposure:
+        objective, views = self.calibration.objective, self.calibration.views
+        return exposure(self.network, objective, views, self.count(_PROBES), self._progress)
+
+    @cached_property
+    def moments(self) -> dict[Conv, Array]:
+        """Of what each conv reads, at the cells that matter."""
+        convs = [x for x in measurable(self.network) if not x.depthwise]
+        objective, views = self.calibration.objective, self.calibration.views
+        counts = self.count(_MOMENT_VIEWS), self.count(_MOMENT_VIEWS)
+        return observe(self.network, convs, objective, views, counts, self._progress).inputs
+
+    def count(self, usual: int) -> int:
+        """A network many times yolov4-tiny's size sees fewer pictures."""
+        return min(usual, max(12, round(self._share * usual)))
+
+
+def worth_precision(
+    damage: Mapping[Key, float], cost: Mapping[Key, float], error: float = TOLERATED_ERROR
+) -> set[Key]:
+    """What to keep precise, at the least cost, for the others' `damage` to stay within `error`."""
+    order = sorted(damage, key=lambda key: damage[key] / (cost[key] + 1e-9))
+    totals = np.cumsum([damage[key] for key in order])
+    return {key for key, total in zip(order, totals, strict=True) if total > error**2}

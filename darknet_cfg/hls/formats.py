@@ -1,0 +1,57 @@
+"""Choosing each tensor's width, and each channel's scale and zero.
+
+Every channel has its own scale. The conv that reads it has that scale in its weights, so this
+equalises the channels at no cost, for any activation.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from darknet_cfg.compress.quantizing import Range, Survey, worth_precision
+from darknet_cfg.graph.plain import Upsample
+from darknet_cfg.hls.program import Format, read_formats
+from darknet_cfg.hls.steps import Steps
+
+_HEADROOM = {8: 1.0, 16: 4.0}  # times the range that was seen
+
+
+def formats_for(survey: Survey, plan: Steps, bits: int) -> list[Format]:
+    net = survey.network.net
+    ranges = {
+        tensor: survey.ranges[step.layer].through(step.layer.activation).widened()
+        for tensor, step in enumerate(plan.steps, 1)
+        if not step.only_moves
+    }
+    wide = set(ranges) if bits == 16 else {*plan.heads, *_needing_16_bits(survey, plan, ranges)}
+    zero, levels = (-128, 255) if bits == 8 else (0, 255 * 128)
+    formats = [Format(bits, np.full(net.shape.c, 1 / levels), np.full(net.shape.c, zero))]
+    for tensor, step in enumerate(plan.steps, 1):
+        if step.only_moves:
+            widths, zeros, scales = read_formats(step, formats)
+            factor = step.layer.scale if isinstance(step.layer, Upsample) else 1
+            formats.append(Format(int(widths.max()), factor * scales, zeros))
+        else:
+            formats.append(_format(ranges[tensor], 16 if tensor in wide else 8))
+    return formats
+
+
+def _format(seen: Range, bits: int) -> Format:
+    scale = _HEADROOM[bits] * seen.span / (2**bits - 1)
+    zero = np.rint(-_HEADROOM[bits] * seen.low / scale) - 2 ** (bits - 1)
+    return Format(bits, scale, zero.astype(int))
+
+
+def _needing_16_bits(survey: Survey, plan: Steps, ranges: dict[int, Range]) -> set[int]:
+    """Those whose rounding would do the most harm for the time that it saves."""
+    damage = {}
+    for tensor in set(ranges) - set(plan.heads):
+        exposure = survey.exposure.outputs[plan.steps[tensor - 1].layer]
+        damage[tensor] = float(exposure @ np.square(_format(ranges[tensor], 8).scale)) / 12
+    # In cycles, roughly: twice the words, and half the products at a time.
+    cost = [0.0, *(step.shape.size / 4 for step in plan.steps)]
+    for tensor, step in reversed([*enumerate(plan.steps, 1)]):
+        more = step.layer.flops / 768 * (step.mode == "dense") + cost[tensor] * step.only_moves
+        for source in np.unique(step.reads[:, 0]):
+            cost[source] += more
+    return worth_precision(damage, dict(enumerate(cost)))

@@ -1,0 +1,90 @@
+"""The driver for PYNQ. On the board, in this project's folder, after `make build/libdetect.so`:
+
+sudo -E python3 host/pynq_driver.py dcfg.bit photo.jpg
+"""
+
+import ctypes
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pynq import MMIO, Overlay, allocate
+
+PROJECT = Path(__file__).resolve().parents[1]
+# As in registers.h.
+BASE_ADDRESS, CONTROL, RETURN, FIRST, COUNT = 0x43C00000, 0x00, 0x10, 0x70, 0x80
+DATA = {"layers": 0x20, "weights": 0x30, "biases": 0x40, "tables": 0x90}
+ARENA = (0x50, 0x60)
+START, DONE = 1, 2
+BOX = np.dtype([("box", "f8", 4), ("confidence", "f8"), ("class_id", "i4"), ("order", "i4")])
+MOST_BOXES, MOST_SECONDS = 2000, 120
+
+
+class Accelerator:
+    """The engine's ports do not see the ARM's caches, so each handover flushes or invalidates."""
+
+    def __init__(self, bitstream: str) -> None:
+        manifest = json.loads((PROJECT / "manifest.json").read_text(encoding="utf-8"))
+        self.names, self._steps = manifest["names"], manifest["steps"]
+        self._host = ctypes.CDLL(str(PROJECT / "build/libdetect.so"))
+        self._overlay, self._registers = Overlay(bitstream), MMIO(BASE_ADDRESS, 0x10000)
+        self._buffers: list[Any] = []
+        for name, offset in DATA.items():
+            self._hand_over(np.fromfile(PROJECT / f"data/{name}.bin", "<u8"), offset)
+        self._arena = self._hand_over(np.zeros(manifest["arena_words"], "<u8"), *ARENA)
+        self._registers.write(FIRST, 0)
+        self._registers.write(COUNT, self._steps)
+
+    def detect(self, rgb: Any, threshold: float = 0.25, overlap: float = 0.45) -> Any:
+        """Rows of `BOX`, best first, for a uint8 array of height x width x RGB."""
+        if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
+            raise ValueError("a picture is a uint8 array of height x width x RGB")
+        rgb, (height, width) = np.ascontiguousarray(rgb), rgb.shape[:2]
+        self._host.dcfg_prepare(_pointer(rgb), width, height, _pointer(self._arena))
+        self._arena.flush()
+        self._registers.write(CONTROL, START)
+        deadline = time.monotonic() + MOST_SECONDS
+        while not self._registers.read(CONTROL) & DONE:
+            if time.monotonic() > deadline:
+                raise TimeoutError("the engine does not answer")
+        if self._registers.read(RETURN) != self._steps:
+            raise RuntimeError("the data is for another bitstream; see `dcfg emit-hls --like`")
+        self._arena.invalidate()
+        boxes, limits = np.empty(MOST_BOXES, BOX), map(ctypes.c_double, (threshold, overlap))
+        arena = _pointer(self._arena)
+        return boxes[
+            : self._host.dcfg_detect(arena, width, height, *limits, _pointer(boxes), len(boxes))
+        ]
+
+    def close(self) -> None:
+        while self._buffers:
+            self._buffers.pop().freebuffer()
+
+    def _hand_over(self, words: Any, *offsets: int) -> Any:
+        buffer = allocate(words.shape, words.dtype)
+        buffer[:] = words
+        buffer.flush()
+        self._buffers.append(buffer)
+        for offset in offsets:
+            self._registers.write(offset, buffer.device_address & 0xFFFFFFFF)
+            self._registers.write(offset + 4, buffer.device_address >> 32)
+        return buffer
+
+
+def _pointer(array: Any) -> ctypes.c_void_p:
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+if __name__ == "__main__":
+    from PIL import Image, ImageOps
+
+    accelerator = Accelerator(sys.argv[1])
+    for path in sys.argv[2:]:
+        picture = (ImageOps.exif_transpose(Image.open(path)) or Image.open(path)).convert("RGB")
+        for row in accelerator.detect(np.asarray(picture)):
+            name = accelerator.names[row["class_id"]]
+            print(path, name, f"{row['confidence']:.3f}", *row["box"].round().astype(int))
+    accelerator.close()

@@ -1,0 +1,29 @@
+"""Opening whatever dcfg can run: a cfg, an exported .onnx file, or an emitted folder."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from darknet_cfg.formats.files import StrPath
+from darknet_cfg.graph.network import load
+
+if TYPE_CHECKING:
+    from darknet_cfg.runtime.engines import Model
+
+
+def open_model(path: StrPath | None = None) -> Model:
+    """For `Detector`, `eval` and `bench`. Only what `load` gives can also be rewritten."""
+    if path is None or not is_compiled(Path(path)):
+        return load(path)
+    if Path(path).is_dir():
+        from darknet_cfg.hls.folder import open_folder
+
+        return open_folder(Path(path))
+    from darknet_cfg.exporting.reading import open_onnx
+
+    return open_onnx(Path(path))
+
+
+def is_compiled(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() == ".onnx"
