@@ -19,8 +19,10 @@ from darknet_cfg.data.writing import write_dataset
 from darknet_cfg.formats.files import write_files
 from darknet_cfg.graph.network import load
 from darknet_cfg.images import ANNOTATED
+from darknet_cfg.models import open_model
+from darknet_cfg.runtime.engines import network_of
 
-from . import infer, prune, twoscale
+from . import emit_hls, infer, prune, twoscale
 from .options import PATH, example, json_option
 from .output import note, say, say_json, say_table, table_text
 
@@ -35,7 +37,7 @@ _DRAWN = (
 @click.option("-o", "--output", type=PATH, default="dcfg-demo", metavar="DIR", show_default=True)
 @json_option
 def command(output: Path, as_json: bool) -> None:
-    """Draw labelled scenes, detect in them, drop a head, prune, and score. Needs no files."""
+    """Draw labelled scenes, detect in them, drop a head, prune, lower for an FPGA, and score. Needs no files."""
     model, scenes = load(), output / "scenes"
     drawn = drawn_samples(np.random.default_rng(2027), _SCENES, *model.net.shape[1:])
     write_dataset(Dataset(Path(EMBEDDED), model.names, ()), scenes, more=drawn, force=True)
@@ -48,8 +50,14 @@ def command(output: Path, as_json: bool) -> None:
     steps.run(prune.command, f"{fewer}.cfg", "--rate", 0.3, "-o", pruned, "--force")
     steps.run(infer.command, *pictures, "-m", f"{pruned}.cfg", "-o", output / "after")
 
-    models = {"embedded": model, "two-scale": load(f"{fewer}.cfg"), "pruned": load(f"{pruned}.cfg")}
-    comparison = Comparison({name: Scored(x, evaluate(x, scenes)) for name, x in models.items()})
+    lowering = "--bits", 8, "--images", scenes / "images", "-o", output / "hls", "--force"
+    steps.run(emit_hls.command, f"{pruned}.cfg", *lowering)
+
+    paths = {"two-scale": f"{fewer}.cfg", "pruned": f"{pruned}.cfg", "fixed point": output / "hls"}
+    models = {"embedded": model, **{name: open_model(path) for name, path in paths.items()}}
+    comparison = Comparison(
+        {name: Scored(network_of(x), evaluate(x, scenes)) for name, x in models.items()}
+    )
     tables = comparison.costs(), comparison.recalls()
     text = "\n\n".join([*(table_text(*table) for table in tables), _DRAWN])
     write_files({output / "results.txt": [f"{text}\n".encode()]})

@@ -2,82 +2,158 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from darknet_cfg.compress.evaluation import evaluate
+from darknet_cfg.catalogue import is_official
+from darknet_cfg.compress.evaluation import Evaluation, evaluate
 from darknet_cfg.data.reading import FORMATS_HELP, read_for_scoring
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.files import require_writable, write_files
+from darknet_cfg.models import is_compiled
 
 from .options import (
     PATH,
+    Number,
     detector_options,
+    device_option,
     example,
     images_option,
     json_option,
     load_runnable,
-    model_arguments,
+    names_option,
+    the_embedded_model,
+    tile_options,
 )
 from .output import Bars, note, say, say_json, say_table
 
 
-@click.command("eval", epilog=example("dcfg eval yolov4-tiny.cfg --data instances_val2017.json"))
-@model_arguments
-@click.option(
-    "--data",
-    type=PATH,
-    required=True,
-    help=FORMATS_HELP,
+@click.command(
+    "eval",
+    epilog=example(
+        "dcfg eval yolov4-tiny.cfg --data instances_val2017.json --min-map 0.4",
+        "dcfg eval big.cfg pruned.cfg pruned-int8.onnx pruned-hls --data val --plot pr.png",
+    ),
 )
+@click.argument("given", metavar="[CFG [WEIGHTS]]...", nargs=-1, type=PATH)
+@names_option
+@click.option("--data", type=PATH, required=True, help=FORMATS_HELP)
 @images_option
 @detector_options
+@device_option
+@tile_options
+@click.option("--plot", type=PATH, metavar="FILE.png", help="Draw precision against recall.")
+@click.option(
+    "--min-map",
+    type=Number(0, 100),
+    help="Fail below this mAP50: a share of 1, or above 1 a percentage.",
+)
+@click.option("--force", is_flag=True, help="Replace the plot if it exists.")
 @json_option
 def command(
-    cfg: Path,
-    weights: Path | None,
+    given: Sequence[Path],
     names: Path | None,
     data: Path,
     images: Path | None,
-    engine: str,
-    threshold: float,
-    nms: float,
-    letterbox: bool | None,
+    tile: bool,
+    tile_size: tuple[int, int] | None,
+    plot: Path | None,
+    min_map: float | None,
+    force: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
-    """Score a model: mAP50, mAP50-95, and AP, precision and recall per class.
+    """Score models: mAP50 and mAP50-95, by class and by size, with precision and recall.
 
     Classes are matched by name. --threshold bears on precision and recall, not on AP.
     """
-    network, dataset = load_runnable(cfg, weights, names), read_for_scoring(data, images)
+    if plot and plot.suffix.lower() != ".png":
+        raise click.UsageError("--plot takes the name of a .png file.")
+    require_writable([plot] if plot else [], force=force, option="--plot")
+    pairs = _pairs(given or [the_embedded_model()])
+    models = {name: load_runnable(*pair, names) for name, pair in pairs.items()}
+    dataset = read_for_scoring(data, images)
+    pictures = (x.image for x in dataset.samples if plot and plot.exists())
+    require_writable([plot] if plot else [], force=True, inputs=pictures, option="--plot")
     if splits := sorted({sample.split for sample in dataset.samples} - {""}):
         note(f"Scoring the data's {' and '.join(splits)} pictures.")
-    result = evaluate(
-        network,
-        dataset,
-        threshold=threshold,
-        nms=nms,
-        engine=engine,
-        letterbox=letterbox,
-        progress=Bars(),
-    )
-    for side, unmatched in (("model", result.only_in_model), ("data", result.only_in_data)):
-        if unmatched:
-            note(f"Unmatched, so not scored; only in the {side}: {', '.join(unmatched)}")
-    if result.ignored_regions:
-        note(
-            f"{result.ignored_regions:,} ignored regions are honoured: objects and detections"
-            " that lie mostly in them do not count."
-        )
+    options |= {"tile": tile_size or tile, "by_size": True, "progress": Bars()}
+    results = {name: evaluate(model, dataset, **options) for name, model in models.items()}
+    for remark in dict.fromkeys(x for result in results.values() for x in _remarks(result)):
+        note(remark)
+    if plot:
+        from darknet_cfg.compress.score_plots import precision_recall
+
+        write_files({plot: [precision_recall(results)]})
+        note(f"The plot is in {plot}")
+    first, *others = results.values()
     if as_json:
-        say_json(result.to_json())
-        return
+        listed = [{"model": name, **result.to_json()} for name, result in results.items()]
+        say_json({"models": listed} if others else first.to_json())
+    elif others:
+        _say_several(results)
+    else:
+        _say_one(first)
+    least = (min_map or 0) / (100 if (min_map or 0) > 1 else 1)
+    for name, result in results.items():
+        if result.map50 < least:
+            cause = f"its mAP50 of {100 * result.map50:.2f} is below --min-map {100 * least:g}"
+            raise DcfgError(cause, at=name)
+
+
+def _pairs(given: Sequence[Path]) -> dict[str, tuple[Path, Path | None]]:
+    """A path is the weights of the cfg before it, unless it is itself a model."""
+    pairs: list[tuple[Path, Path | None]] = []
+    for path in given:
+        is_model = path.suffix.lower() == ".cfg" or is_compiled(path) or is_official(path)
+        if pairs and not pairs[-1][1] and not is_model:
+            pairs[-1] = pairs[-1][0], path
+        else:
+            pairs.append((path, None))
+    named = {str(weights or cfg): (cfg, weights) for cfg, weights in pairs}
+    return named if len(named) == len(set(pairs)) else {f"{x} {y}": (x, y) for x, y in pairs}
+
+
+def _remarks(result: Evaluation) -> list[str]:
+    sides = {"model": result.only_in_model, "data": result.only_in_data}
+    ignored = (
+        f"{result.ignored_regions:,} ignored regions are honoured: objects and detections"
+        " that lie mostly in them do not count."
+    )
+    return [
+        f"Unmatched, so not scored; only in the {side}: {', '.join(names)}"
+        for side, names in sides.items()
+        if names
+    ] + [ignored] * bool(result.ignored_regions)
+
+
+def _say_one(result: Evaluation) -> None:
     rows = [
         (x.name, x.truths, *(f"{100 * y:.1f}" for y in (x.ap50, x.ap, x.precision, x.recall)))
         for x in result.classes
     ]
-    say_table(("class", "objects", "AP50", "AP50-95", "precision", "recall"), rows, "<>>>>>")
+    say_table(("class", "objects", "AP50", "AP50-95", "precision", "recall"), rows)
+    sizes = (f"{x} {100 * a:.1f} and {100 * b:.1f}" for x, (a, b) in result.by_size.items())
+    say(f"\nmAP50 and mAP50-95 by size: {'; '.join(sizes)}")
     say(
-        f"\nmAP50 {100 * result.map50:.2f}, mAP50-95 {100 * result.map:.2f}"
+        f"mAP50 {100 * result.map50:.2f}, mAP50-95 {100 * result.map:.2f}"
         f" ({len(result.classes)} classes, {result.images} pictures;"
-        f" precision and recall at confidence {threshold:g})"
+        f" precision and recall at confidence {result.threshold:g})"
     )
+
+
+def _say_several(results: Mapping[str, Evaluation]) -> None:
+    columns = [
+        {(0, x.name): x.ap50 for x in result.classes}
+        | {(1, f"{size} objects"): ap50 for size, (ap50, _) in result.by_size.items()}
+        | {(2, "mAP50"): result.map50, (2, "mAP50-95"): result.map}
+        for result in results.values()
+    ]
+    keys = sorted(dict.fromkeys(key for x in columns for key in x), key=lambda key: key[0])
+    rows = [(key[1], *(f"{100 * x[key]:.1f}" if key in x else "" for x in columns)) for key in keys]
+    say_table(("AP50", *results), rows)
+    if len({tuple(x.name for x in result.classes) for result in results.values()}) > 1:
+        note("warning: the models are scored on different classes, so their means do not compare.")

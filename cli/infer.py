@@ -2,31 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
+from darknet_cfg.data.coco import result_ids
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.files import require_writable
-from darknet_cfg.images import ANNOTATED, pictures_at, read_image, write_image
+from darknet_cfg.images import ANNOTATED, write_image
+from darknet_cfg.markdown import printable
+from darknet_cfg.rewrite.classes import class_numbers
 from darknet_cfg.runtime.detector import Detector
 from darknet_cfg.runtime.drawing import annotated
+from darknet_cfg.runtime.engines import network_of
+from darknet_cfg.runtime.frames import Frame, Source, frame_count, frames_of, sources_in
+from darknet_cfg.runtime.threads import Sharing, in_parallel
 
-from .options import PATH, detector_options, example, json_option, load_runnable, model_options
+from . import sinks
+from .options import (
+    PATH,
+    detector_options,
+    device_option,
+    example,
+    json_option,
+    load_runnable,
+    model_options,
+    tile_options,
+    words,
+)
 from .output import Bars, note, say, say_json, say_table
+from .sinks import Result
 
 
 @click.command(
     "infer",
     epilog=example(
-        "dcfg infer dog.jpg -m yolov4-tiny.cfg", "dcfg infer photos -m yolov4-tiny.cfg -o marked"
+        "dcfg infer dog.jpg -m yolov4-tiny",
+        "dcfg infer photos clip.mp4 -m yolov4-tiny --classes person,car -o marked",
+        "dcfg infer 0 -m yolov4-tiny --show",
+        "dcfg infer airfield.tif --tile --json",
     ),
 )
-@click.argument("sources", metavar="SOURCE...", type=PATH, nargs=-1, required=True)
+@click.argument("given", metavar="SOURCE...", nargs=-1, required=True, type=click.Path())
 @model_options
 @detector_options
+@device_option
+@tile_options
+@click.option("--classes", multiple=True, metavar="A,B", help="Report only these.")
 @click.option(
     "--top",
     type=click.IntRange(1),
@@ -34,90 +62,166 @@ from .output import Bars, note, say, say_json, say_table
     show_default=True,
     help="How many classes a classifier prints.",
 )
-@click.option("-o", "--output", type=PATH, metavar="DIR", help="Save annotated pictures here.")
+@click.option(
+    "-o", "--output", type=PATH, metavar="DIR", help="Save annotated pictures and videos."
+)
+@click.option("--labels", type=PATH, metavar="DIR", help="Save YOLO labels.")
+@click.option("--coco", type=PATH, metavar="FILE.json", help="Save COCO results.")
+@click.option("--ids", type=PATH, metavar="FILE.json", help="COCO labels, whose ids --coco uses.")
+@click.option("--show", is_flag=True, help="Show each result in a window.")
+@click.option("--force", is_flag=True, help="Replace labels and results that exist.")
 @json_option
 def command(
-    sources: Sequence[Path],
+    given: Sequence[str],
     cfg: Path,
     weights: Path | None,
     names: Path | None,
-    engine: str,
     threshold: float,
     nms: float,
-    letterbox: bool | None,
+    tile: bool,
+    tile_size: tuple[int, int] | None,
+    classes: Sequence[str],
     top: int,
     output: Path | None,
+    labels: Path | None,
+    coco: Path | None,
+    ids: Path | None,
+    show: bool,
+    force: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
-    """Detect objects in pictures and folders of them. A classifier prints its top classes."""
-    pictures = _pictures(sources)
-    network = load_runnable(cfg, weights, names)
-    detector = Detector(network, engine, letterbox=letterbox)
-    network = detector.network
-    class_names = network.class_names
-    if output and not network.heads:
-        raise DcfgError("a classifier finds no boxes to draw", "leave out -o", cfg)
-    if output and output.exists() and not output.is_dir():
-        raise DcfgError("this is a file", "-o takes a folder", output)
-    if output:
-        targets = [output / name for name in pictures.values()]
-        require_writable(targets, force=True, inputs=sources)
-    unreadable = 0
-    for path in Bars().track(pictures, len(pictures), "Detecting"):
+    """Detect objects in pictures, folders of them, videos, or a camera by its number or address.
+
+    The model is a cfg, an official name, or what export or emit-hls wrote. A classifier prints its
+    top classes.
+    """
+    if ids and not coco:
+        raise click.UsageError("--ids goes with --coco.")
+    sources, model = sources_in(given), load_runnable(cfg, weights, names)
+    network, live = network_of(model), any(x.kind == "camera" for x in sources)
+    if not network.heads and any((output, labels, coco, show, classes, tile, tile_size)):
+        raise DcfgError("a classifier finds no boxes", "leave out -o and the like", cfg)
+    inputs = [*map(Path, given), *network.files.values(), *([ids] if ids else [])]
+    _require_room(sources, inputs, output, labels)
+    require_writable([coco] if coco else [], force=force, inputs=inputs, option="--coco")
+    total = sum(map(frame_count, sources))
+    sharing = Sharing.among(1 if live else total)  # a camera's frames must not wait in a queue
+    detector = Detector(model, tile=tile_size or tile, threads=sharing.threads, **options)
+    wanted = class_numbers(network, words(*classes)) if classes else None
+    look = _Look(detector, threshold, nms, wanted, top, output, show)
+
+    failed = 0
+    with ExitStack() as stack:
+        takers: list[sinks.Sink] = [_say_json if as_json else _say_result]
+        if show:
+            takers.append(stack.enter_context(sinks.window()))
+        if output:
+            takers.insert(0, stack.enter_context(sinks.videos(output)))
+        if coco:
+            stems = {Path(x.name): x.stem for x in sources if x.kind == "picture"}
+            numbering = result_ids(stems, network.class_names, ids)
+            takers.insert(0, stack.enter_context(sinks.coco_results(coco, numbering)))
+        if labels:
+            takers.insert(0, sinks.labels(labels, sources, network.class_names, force))
+        results = in_parallel(look, _frames(sources), sharing.at_once)
         try:
-            image = read_image(path)
+            for result in Bars().track(
+                results, None if math.isinf(total) else int(total), "Detecting"
+            ):
+                if isinstance(result, DcfgError):
+                    note(f"Error: {result}")
+                    failed += 1
+                    continue
+                for take in takers:
+                    take(result)
+        except KeyboardInterrupt:
+            if not (live or show):  # for which it is the usual way to end
+                raise
+    if output and failed < len(sources):
+        note(f"Annotated results are in {output}")
+    if failed:
+        kind = "pictures" if {x.kind for x in sources} == {"picture"} else "sources"
+        raise DcfgError(f"{failed} of {len(sources)} {kind} could not be read")
+
+
+@dataclass(frozen=True)
+class _Look:
+    """All that is done for one frame on a core of its own."""
+
+    detector: Detector
+    threshold: float
+    nms: float
+    classes: Sequence[int] | None
+    top: int
+    output: Path | None
+    show: bool
+
+    def __call__(self, frame: Frame | DcfgError) -> Result | DcfgError:
+        if isinstance(frame, DcfgError):
+            return frame
+        try:
+            image = frame.image()
         except DcfgError as error:
-            note(f"Error: {error}")
-            unreadable += 1
-            continue
-        result: dict[str, Any] = {
-            "source": str(path),
-            "width": image.shape[1],
-            "height": image.shape[0],
-            "detections": [],
-        }
-        if network.heads:
-            found = detector.detect(image, threshold, nms)
-            result["detections"] = found.records(class_names)
-            if output:
-                write_image(output / pictures[path], annotated(image, found, class_names))
-        else:
-            scores = detector.classify(image)
-            result["classes"] = [
-                {"class_id": i, "name": class_names[i], "confidence": round(float(scores[i]), 6)}
-                for i in (-scores).argsort(kind="stable")[:top].tolist()
+            return error
+        names, marked = self.detector.network.class_names, None
+        record: dict[str, Any] = {"source": frame.source.name}
+        record |= {} if frame.number is None else {"frame": frame.number}
+        record |= {"width": image.shape[1], "height": image.shape[0], "detections": []}
+        if not self.detector.network.heads:
+            scores = self.detector.classify(image)
+            record["classes"] = [
+                {"class_id": i, "name": names[i], "confidence": round(float(scores[i]), 6)}
+                for i in (-scores).argsort(kind="stable")[: self.top].tolist()
             ]
-        (say_json if as_json else _say_result)(result)
-    if output and unreadable < len(pictures):
-        note(f"Annotated pictures are in {output}")
-    if unreadable:
-        raise DcfgError(f"{unreadable} of {len(pictures)} pictures could not be read")
+            return Result(frame, record, None)
+        found = self.detector.detect(image, self.threshold, self.nms)
+        if self.classes:
+            found = found[np.isin(found.class_id, self.classes)]
+        if self.output or self.show:
+            marked = annotated(image, found, names)
+            if self.output and frame.number is None:
+                write_image(self.output / f"{frame.source.stem}{ANNOTATED}", marked)
+        return Result(frame, record | {"detections": found.records(names)}, marked)
 
 
-def _pictures(sources: Sequence[Path]) -> dict[Path, Path]:
-    """Each picture, and a name of its own for its annotated copy."""
-    pictures: dict[Path, Path] = {}
-    copies: dict[str, int] = {}
+def _frames(sources: Sequence[Source]) -> Iterator[Frame | DcfgError]:
     for source in sources:
-        root = source if source.is_dir() else source.parent
-        for path in pictures_at(source):
-            stem = str(path.relative_to(root).with_suffix(""))
-            while stem.casefold() in copies:
-                copies[stem.casefold()] += 1
-                stem = f"{stem}-{copies[stem.casefold()]}"
-            copies[stem.casefold()] = 1
-            pictures.setdefault(path, Path(stem + ANNOTATED))
-    return pictures
+        try:
+            yield from frames_of(source)
+        except DcfgError as error:
+            yield error
 
 
-def _say_result(result: dict[str, Any]) -> None:
-    title = f"{result['source']} ({result['width']}x{result['height']})"
-    records = result.get("classes", result["detections"])
-    say(title if records else f"{title}: nothing found")
-    if records:
-        corners = ["left", "top", "right", "bottom"] * ("classes" not in result)
+def _require_room(
+    sources: Sequence[Source], inputs: Sequence[Path], output: Path | None, labels: Path | None
+) -> None:
+    for option, folder in (("-o", output), ("--labels", labels)):
+        if folder and folder.exists() and not folder.is_dir():
+            raise DcfgError("this is a file", f"{option} takes a folder", folder)
+    if output:
+        suffixes = {"picture": ANNOTATED, "video": sinks.ANNOTATED_VIDEO}
+        made = (output / (x.stem + suffixes[x.kind]) for x in sources if x.kind in suffixes)
+        require_writable(made, force=True, inputs=inputs)
+
+
+def _say_json(result: Result) -> None:
+    say_json(result.record)
+
+
+def _say_result(result: Result) -> None:
+    record = result.record
+    found = record.get("classes", record["detections"])
+    if "frame" in record:
+        listing = ", ".join(f"{x['name']} {x['confidence']:.2f}" for x in found)
+        say(printable(f"{record['source']}, frame {record['frame']}: {listing or 'nothing found'}"))
+        return
+    title = f"{record['source']} ({record['width']}x{record['height']})"
+    say(title if found else f"{title}: nothing found")
+    if found:
+        corners = ["left", "top", "right", "bottom"] * ("classes" not in record)
         rows = [
             (f"  {x['name']}", f"{x['confidence']:.3f}", *map(round, x.get("box", ())))
-            for x in records
+            for x in found
         ]
-        say_table(["  class", "confidence", *corners], rows, "<>" + ">" * len(corners))
+        say_table(["  class", "confidence", *corners], rows)

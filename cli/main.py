@@ -13,8 +13,9 @@ from darknet_cfg.errors import DcfgError
 COMMANDS = {
     "demo": "Run the whole story offline, on the embedded model.",
     "info": "Show a model's layers, costs, heads and sparsity.",
-    "infer": "Detect objects in pictures.",
+    "infer": "Detect objects in pictures, videos or a camera.",
     "eval": "Score a model on labelled pictures.",
+    "bench": "Time a model on this computer.",
     "twoscale": "Drop a detection head.",
     "prune": "Remove channels.",
     "lighten": "Swap in a ShuffleNet backbone and a lighter neck.",
@@ -23,6 +24,7 @@ COMMANDS = {
     "dataset": "Check, convert, split, augment and label datasets.",
     "train": "Train through Darknet, with or without sparsity.",
     "slim": "The whole recipe: train, drop a head, sparsify, prune, fine-tune.",
+    "export": "Write ONNX, in float32, float16 or int8.",
     "emit-hls": "Write fixed-point C for the ZYNQ-7020.",
     "check": "Lint cfgs, weights and .data files.",
     "diff": "Show what a change to a cfg does to the network.",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from darknet_cfg.catalogue import located
+from darknet_cfg.catalogue import embedded_cfg, located
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.cfg import read_cfg
 from darknet_cfg.formats.names import read_names
@@ -20,7 +20,7 @@ from darknet_cfg.graph.misreadings import misreadings
 from darknet_cfg.graph.network import Network, load_companions
 from darknet_cfg.models import is_compiled, open_model
 
-from .output import note
+from .output import Bars, note
 
 if TYPE_CHECKING:
     from darknet_cfg.runtime.engines import Model
@@ -53,13 +53,15 @@ def two_sides(text: str) -> tuple[int, int]:
 def _model(ctx: click.Context, param: click.Parameter, given: Path | None) -> Path | None:
     if ctx.resilient_parsing:  # the shell is only asking for completions
         return given
-    if given is None:
-        name = "-m CFG" if isinstance(param, click.Option) else "CFG"
-        note(
-            "Using the embedded model, which knows only airplanes, ships and storage tanks, seen"
-            f" from above. For everyday photos or your own model, give {name}."
-        )
-    return located(given)
+    return given or the_embedded_model("-m " * isinstance(param, click.Option))
+
+
+def the_embedded_model(option: str = "") -> Path:
+    note(
+        "Using the embedded model, which knows only airplanes, ships and storage tanks, seen from"
+        f" above. For everyday photos give {option}yolov4-tiny, or your own cfg."
+    )
+    return embedded_cfg()
 
 
 def words(*texts: str) -> list[str]:
@@ -122,10 +124,11 @@ output_options = together(
     click.option("-o", "--output", metavar="PREFIX", help="Write PREFIX.cfg, .weights and .names."),
     click.option("--force", is_flag=True, help="Replace files that exist."),
 )
+engine_option = click.option(
+    "--engine", type=click.Choice(["onnx", "numpy"]), default="onnx", show_default=True
+)
 detector_options = together(
-    click.option(
-        "--engine", type=click.Choice(["onnx", "numpy"]), default="onnx", show_default=True
-    ),
+    engine_option,
     click.option(
         "--threshold",
         type=Number(0, 1),
@@ -144,6 +147,17 @@ detector_options = together(
         "--letterbox/--no-letterbox",
         default=None,
         help="Keep the pictures' aspect ratio.  [default: the cfg's letter_box]",
+    ),
+)
+
+
+device_option = click.option(
+    "--device", default="cpu", show_default=True, help="An ONNX Runtime provider, such as cuda."
+)
+tile_options = together(
+    click.option("--tile", is_flag=True, help="Look at large pictures in overlapping tiles."),
+    click.option(
+        "--tile-size", type=two_sides, metavar="WxH", help="[default: 1.5 times the input's]"
     ),
 )
 
@@ -183,6 +197,7 @@ def load_model(
     cfg: Path, weights: Path | None, names: Path | None, *, partial: bool = False
 ) -> Network:
     """Load a model, first warning of misread lines: they often explain an error that follows."""
+    cfg, weights = located(cfg, weights, Bars())
     network = Network(read_cfg(cfg))
     found = list(misreadings(network.cfg))
     for misreading in found[:_MAX_WARNINGS]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from darknet_cfg.data.splitting import split as split
     from darknet_cfg.data.writing import write_dataset as write_dataset
     from darknet_cfg.errors import DcfgError as DcfgError
+    from darknet_cfg.exporting.exporter import export as export
     from darknet_cfg.formats.detections import Detections as Detections
     from darknet_cfg.graph.network import Network as Network
     from darknet_cfg.graph.network import load as load
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from darknet_cfg.rewrite.retargeting import edit as edit
     from darknet_cfg.runtime.detector import Detector as Detector
     from darknet_cfg.runtime.detector import infer as infer
+    from darknet_cfg.runtime.timing import bench as bench
     from darknet_cfg.training.loop import train as train
     from darknet_cfg.training.recipe import slim as slim
 
@@ -49,12 +51,14 @@ _HOMES = {
     "Network": "graph.network",
     "PruneOptions": "compress.pruning",
     "Pruner": "compress.pruning",
+    "bench": "runtime.timing",
     "check": "review.checking",
     "compare": "compress.drift",
     "diff": "review.diffing",
     "edit": "rewrite.retargeting",
     "emit_hls": "hls.project",
     "evaluate": "compress.evaluation",
+    "export": "exporting.exporter",
     "infer": "runtime.detector",
     "info": "graph.summary",
     "keep_classes": "rewrite.classes",

@@ -15,6 +15,7 @@ from darknet_cfg.formats.arrays import Image
 from darknet_cfg.formats.files import IMAGE_SUFFIXES, StrPath, files_under, read_bytes, write_files
 
 MAX_BYTES = 500_000_000
+MAX_PIXELS = 500_000_000
 ANNOTATED = ".detected.jpg"  # marks our own pictures, which may be replaced
 PREVIEW = ".preview.jpg"
 
@@ -67,6 +68,12 @@ def picture_header(path: Path, *, decode: bool = False) -> Header:
     except (OSError, SyntaxError, ValueError) as error:
         remedy = "replace or remove it"
         raise DcfgError(f"this is not a readable picture: {error}", remedy, path) from error
+
+
+def require_within_limit(height: int, width: int, at: object) -> None:
+    if height * width > MAX_PIXELS:
+        cause = f"its {width:,}x{height:,} pixels are over the limit of {MAX_PIXELS:,}"
+        raise DcfgError(cause, "cut it into parts", at)
 
 
 def copy_upright(source: Path, target: Path) -> None:

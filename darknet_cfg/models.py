@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from darknet_cfg.catalogue import is_official
 from darknet_cfg.formats.files import StrPath
 from darknet_cfg.graph.network import load
 
@@ -26,4 +27,6 @@ def open_model(path: StrPath | None = None) -> Model:
 
 
 def is_compiled(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() == ".onnx"
+    if path.is_dir():  # a folder that only happens to have an official name is no model
+        return (path / "manifest.json").exists() or not is_official(path)
+    return path.suffix.lower() == ".onnx"

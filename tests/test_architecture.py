@@ -14,6 +14,7 @@ BELOW = {
     "runtime": ["graph"],
     "data": ["formats"],
     "compress": ["rewrite", "runtime", "data"],
+    "exporting": ["compress"],
     "hls": ["compress"],
     "training": ["compress", "review"],
 }

@@ -108,12 +108,36 @@ def test_bad_usage_exits_2(dcfg, photos, command):
 
 
 def test_the_demo_needs_no_files_and_can_run_twice(dcfg):
-    dcfg("demo")
+    report = dcfg.json("demo")
+    scores = {x["name"]: x["map50"] for x in report["models"]}
+    assert list(scores) == ["embedded", "two-scale", "pruned", "fixed point"]
+    assert min(scores.values()) > 0.85
     text = dcfg("demo").stdout
-    assert "seeded, untrained weights" in text
+    assert "drawn by dcfg, not photographed" in text
     assert text.count("the outputs are unchanged") == 2
-    assert "class-" in text
-    assert Path("dcfg-demo/seeded-demo-scene.detected.jpg").exists()
+    assert "Estimated latency" in text
+    assert Path("dcfg-demo/after/scene01.detected.jpg").exists()
+    assert "storage_tank" in Path("dcfg-demo/results.txt").read_text()
+
+
+def test_without_a_model_every_command_takes_the_embedded_one(dcfg, photos):
+    for command in ("info", "twoscale", "edit --input 320", "lighten --backbone shufflenet-m"):
+        assert "Using the embedded model" in dcfg(command).stderr
+    said = dcfg("infer 'my photos'").stderr
+    assert "airplanes, ships and storage tanks" in said
+    assert "-m yolov4-tiny" in said
+    assert Path("aerial-nano-twoscale.weights").exists()
+    model = darknet_cfg.load()
+    assert (len(model.heads), model.names) == (3, ("airplane", "ship", "storage_tank"))
+    assert model.weights_bytes < 4e6
+
+
+def test_the_embedded_model_scores_on_photos_and_prunes_without_pictures(dcfg, shared):
+    before = dcfg.json("eval --data", shared / "aerial/val")["map50"]
+    assert dcfg.json("prune --rate 0.3")["ready"]
+    after = dcfg.json("eval aerial-nano-pruned.cfg --data", shared / "aerial/val")["map50"]
+    assert before > 0.9
+    assert after > before - 0.001
 
 
 def test_names_in_another_script_survive_an_ascii_terminal(photos):

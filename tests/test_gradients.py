@@ -9,7 +9,7 @@ import darknet_cfg
 from darknet_cfg.runtime.numpy_engine import NumpyEngine
 from darknet_cfg.runtime.onnx_engine import Lowering
 from darknet_cfg.runtime.onnx_gradients import gradients
-from darknet_cfg.runtime.onnx_graph import Session, op
+from darknet_cfg.runtime.onnx_graph import op, session_for
 
 NETWORKS = {name: layer_cases.case(text) for name, text in layer_cases.LAYERS.items()}
 NETWORKS |= {f"random-{seed}": seeded(random_detector(seed), seed=seed) for seed in range(10)}
@@ -25,7 +25,7 @@ def test_the_gradient_predicts_how_the_reference_engine_changes(name):
     rng, inputs = np.random.default_rng(0), noise(network, batch=2)
     weights = {x: rng.standard_normal((2, *x.shape), np.float32) for x in network.outputs}
     seeds = {layer: op("Identity", array) for layer, array in weights.items()}
-    (slope,) = Session([gradients(Lowering(network), seeds)[network.net]])({"image": inputs})
+    (slope,) = session_for([gradients(Lowering(network), seeds)[network.net]])({"image": inputs})
 
     engine, step = NumpyEngine(network), 2e-4
     directions = rng.standard_normal((40, *inputs.shape), np.float32)

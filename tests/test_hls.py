@@ -99,7 +99,9 @@ def odd_detector(seed):
         )
 
     sides = (4 * rng.choice([3, 7, 13, 23]) for _ in range(2))
-    text = net(*sides, rng.choice([1, 3, 3]), letter_box=seed % 2) + conv(channels := 9, 3, stride=2)
+    text = net(*sides, rng.choice([1, 3, 3]), letter_box=seed % 2) + conv(
+        channels := 9, 3, stride=2
+    )
     kinds = [plain, residual, uneven_sum, depthwise, grouped, shuffle, pyramid, standalone]
     for block in rng.sample(kinds, 5):
         more, channels = block(channels)
@@ -160,7 +162,10 @@ def test_both_drivers_run_against_the_stand_in_and_names_stay_text(hostile):
 @pytest.mark.parametrize(
     ("path", "line"),
     [
-        ("host/baremetal.c", "Xil_DCacheInvalidateRange((INTPTR)(arena + head->offset), 8 * words);"),
+        (
+            "host/baremetal.c",
+            "Xil_DCacheInvalidateRange((INTPTR)(arena + head->offset), 8 * words);",
+        ),
         ("host/pynq_driver.py", "self._arena.flush()"),
     ],
 )
@@ -202,7 +207,7 @@ def test_it_passes_as_32_bit_arm(hostile):
 def test_the_tcl_parses_and_names_files_that_exist(hostile):
     need("tclsh")
     stub = (
-        "proc unknown {args} {puts $args; if {[lindex $args 1] eq {PROGRESS}} {return 100%}; return 1}"
+        "proc unknown {args} {puts $args; expr {{PROGRESS} in $args ? {100%} : 1}}"
         "\nproc glob {args} {return a}\nrename file real\nproc file {args} {return 0}\n"
     )
     said = {
@@ -260,7 +265,7 @@ def test_r37_every_table_comes_from_the_cfg(dcfg, shared, photos):
     report = dcfg.json("emit-hls v2.cfg -o out --images", photos)
     assert (report["weights"], report["biases"]) == (11_226_544, 2_969)
     assert "DCFG_WEIGHT_COUNT 11226544\n" in Path("out/include/dcfg_network.h").read_text()
-    program = darknet_cfg.open_model("out").open(None).program
+    program = darknet_cfg.Detector(darknet_cfg.open_model("out")).engine.program
     assert program.numbers[-1].weights.size == 217_600
     assert max(x["error"] for x in report["layers"]) < 0.002
     assert "bit for bit" in make("out", "test")
@@ -345,7 +350,10 @@ def test_what_cannot_be_lowered_is_refused_by_layer_and_line_also_by_check(dcfg,
 
 def test_every_family_of_the_issue_can_be_lowered(shared):
     names = ["yolov3", "yolov4", "yolov3-tiny", "yolov4-tiny", "yolov2-tiny", "yolov4-csp"]
-    paths = [*(shared / f"upstream-cfgs/{x}.cfg" for x in names), Path(__file__).parents[1] / "cfgs"]
+    paths = [
+        *(shared / f"upstream-cfgs/{x}.cfg" for x in names),
+        Path(__file__).parents[1] / "cfgs",
+    ]
     assert not darknet_cfg.check(*paths, select=["D704"], target="hls").diagnostics
 
 

@@ -17,8 +17,9 @@ from darknet_cfg.formats.arrays import Array, Mask
 from darknet_cfg.graph.activations import activate
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.runtime import onnx_activations
+from darknet_cfg.runtime.engines import Hardware
 from darknet_cfg.runtime.onnx_gradients import through_activation
-from darknet_cfg.runtime.onnx_graph import Session, Value, op, placeholder
+from darknet_cfg.runtime.onnx_graph import Value, op, placeholder, session_for
 
 BATCH = 768  # cells
 
@@ -82,7 +83,10 @@ class Autoencoder:
             _Adam(fit.decoder @ part.root, _DECODER_RATE * np.sqrt(fit.errors), fit.whitening)
             for fit, part in zip(self._fits(*self._batch(_FITTED_CELLS)), parts, strict=True)
         ]
-        learners, session = [self._encoder, *decoders], Session(self._gradients(), threads=1)
+        learners, session = (
+            [self._encoder, *decoders],
+            session_for(self._gradients(), Hardware(threads=1)),
+        )
         for step in range(steps):
             inputs, sums = self._batch(BATCH)
             feeds = {f"values{i}": x.values for i, x in enumerate(learners)}

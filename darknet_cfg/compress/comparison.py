@@ -23,23 +23,24 @@ class Scored(NamedTuple):
 
 
 class Comparison:
-    """Times the models when it is made."""
+    """Times the models when it is made. One without float weights has no size or speed here."""
 
     def __init__(self, models: Mapping[str, Scored]) -> None:
         self.models = models
-        times = latencies_ms([x.network for x in models.values()])
-        self.fps = {name: 1000 / ms for name, ms in zip(models, times, strict=True)}
+        timed = {name: x.network for name, x in models.items() if x.network.arrays is not None}
+        times = latencies_ms([*timed.values()])
+        self.fps = {name: 1000 / ms for name, ms in zip(timed, times, strict=True)}
 
     def costs(self) -> Table:
         tested = ["test mAP50"] * any(x.test for x in self.models.values())
         rows = [
             (
                 name,
-                f"{network.weights_bytes / 1e6:,.2f}",
+                f"{network.weights_bytes / 1e6:,.2f}" if name in self.fps else "",
                 f"{network.bflops:.3f}",
                 f"{100 * scores.map50:.1f}",
                 *([f"{100 * test.map50:.1f}"] if test else []),
-                f"{self.fps[name]:,.1f}",
+                f"{self.fps[name]:,.1f}" if name in self.fps else "",
             )
             for name, (network, scores, test) in self.models.items()
         ]
@@ -57,7 +58,7 @@ class Comparison:
 
     def to_json(self) -> list[dict[str, Any]]:
         return [
-            {"name": name, **totals(network.layers), "fps": self.fps[name], **scores.to_json()}
+            {"name": name, **totals(network.layers), "fps": self.fps.get(name), **scores.to_json()}
             | {"test_map50": test and test.map50}
             for name, (network, scores, test) in self.models.items()
         ]

@@ -62,11 +62,14 @@ def can_run(network: Network) -> bool:
 
 def trial_run(network: Network) -> list[Array]:
     """The raw outputs for a drawn picture. Raises unless they are finite."""
+    # For a single pass, the NumPy engine is done before ONNX Runtime has opened the model.
+    return require_finite(network, NumpyEngine(network)(trial_input(network)))
+
+
+def trial_input(network: Network) -> Array:
     c, h, w = network.net.shape
     picture = overlapping_shapes(np.random.default_rng(0), h, w).transpose(2, 0, 1)
-    inputs = np.resize(picture, (1, c, h, w)) / np.float32(255)
-    # For a single pass, the NumPy engine is done before ONNX Runtime has opened the model.
-    return require_finite(network, NumpyEngine(network)(inputs))
+    return np.resize(picture, (1, c, h, w)) / np.float32(255)
 
 
 def drift(old: Sequence[Array], new: Sequence[Array]) -> Drift:

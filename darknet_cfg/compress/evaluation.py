@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import compress
 from statistics import fmean
 from typing import Any
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from darknet_cfg.data.dataset import Dataset, Sample
-from darknet_cfg.data.metrics import ClassScore, score_classes
+from darknet_cfg.data.metrics import SIZES, ClassScore, score_classes
 from darknet_cfg.data.reading import read_for_scoring
 from darknet_cfg.data.settling import upright
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array, Mask
+from darknet_cfg.formats.detections import Detections
 from darknet_cfg.formats.files import StrPath
 from darknet_cfg.formats.names import match_names
 from darknet_cfg.graph.network import Network
@@ -23,8 +24,11 @@ from darknet_cfg.images import read_image
 from darknet_cfg.progress import SILENT, Progress
 from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD, Detector
 from darknet_cfg.runtime.engines import Model, network_of
+from darknet_cfg.runtime.threads import Sharing, in_parallel
 
 MIN_CONFIDENCE = 0.005  # as in `darknet detector map`
+
+_DETAILS = ("curve", "by_size")
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,17 @@ class Evaluation:
     def map(self) -> float:
         return fmean(score.ap for score in self.classes)
 
+    @property
+    def by_size(self) -> dict[str, tuple[float, float]]:
+        """mAP50 and mAP, over the classes that have an object of that size."""
+        found = {x: [y.by_size[x] for y in self.classes if x in y.by_size] for x in SIZES}
+        return {x: (fmean(a for a, _ in y), fmean(b for _, b in y)) for x, y in found.items() if y}
+
     def to_json(self) -> dict[str, Any]:
-        return {"map50": self.map50, "map": self.map, **asdict(self)}
+        classes = [{x: y for x, y in vars(z).items() if x not in _DETAILS} for z in self.classes]
+        sizes = {name: {"map50": x, "map": y} for name, (x, y) in self.by_size.items()}
+        figures = {"map50": self.map50, "map": self.map, **vars(self), "classes": classes}
+        return figures | ({"sizes": sizes} if sizes else {})
 
 
 def evaluate(
@@ -57,12 +70,15 @@ def evaluate(
     nms: float = NMS_THRESHOLD,
     engine: str = "onnx",
     letterbox: bool | None = None,
+    tile: bool | tuple[int, int] = False,
+    device: str = "cpu",
+    by_size: bool = False,
     progress: Progress = SILENT,
     watch: Callable[[Sample, Sequence[Array]], None] | None = None,
 ) -> Evaluation:
     """mAP over the classes that both sides name. `threshold` is for precision and recall only.
 
-    `watch` is shown each picture's raw outputs.
+    `watch` is shown each picture's raw outputs, unless it is tiled.
     """
     model, network = network, network_of(network)
     network.require_heads()
@@ -83,17 +99,26 @@ def evaluate(
     if all(truth.crowd or truth.difficult for picture in truths for truth in picture):
         raise DcfgError("it has no object of the model's classes to score", at=dataset.path)
 
-    detector = Detector(model, engine, letterbox=letterbox)
-    found = []
-    for sample in progress.track(dataset.samples, len(dataset.samples), "Scoring"):
+    sharing = Sharing.among(len(dataset.samples))
+    detector = Detector(
+        model, engine, letterbox=letterbox, tile=tile, device=device, threads=sharing.threads
+    )
+
+    def look(sample: Sample) -> tuple[Detections, list[Array]]:
         image = read_image(sample.image)
+        if tile:
+            return detector.detect(image, MIN_CONFIDENCE, nms), []
         outputs = detector.raw(image)
-        boxes = detector.decoded(outputs, image.shape[:2], MIN_CONFIDENCE, nms)
+        return detector.decoded(outputs, image.shape[:2], MIN_CONFIDENCE, nms), outputs
+
+    found, looks = [], in_parallel(look, dataset.samples, sharing.at_once)
+    tracked = progress.track(looks, len(dataset.samples), "Scoring")
+    for sample, (boxes, outputs) in zip(dataset.samples, tracked, strict=True):
         found.append(boxes[_outside(sample, boxes.xyxy)])
         if watch:
             watch(sample, outputs)
     return Evaluation(
-        tuple(score_classes(truths, found, names, threshold)),
+        tuple(score_classes(truths, found, names, threshold, by_size=by_size)),
         len(dataset.samples),
         threshold,
         only_in_model=tuple(name for name in names if name not in model_name.values()),

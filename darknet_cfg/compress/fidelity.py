@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -19,8 +20,16 @@ from darknet_cfg.formats.arrays import Array, Image
 from darknet_cfg.formats.detections import Detections
 from darknet_cfg.graph.network import Network
 from darknet_cfg.progress import Progress
-from darknet_cfg.runtime.detector import THRESHOLD, detections
-from darknet_cfg.runtime.engines import Engine, open_engine, require_finite
+from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD, candidates
+from darknet_cfg.runtime.engines import (
+    Compiled,
+    Decoder,
+    Model,
+    network_of,
+    open_engine,
+    require_finite,
+)
+from darknet_cfg.runtime.nms import suppress
 from darknet_cfg.runtime.preprocessing import to_input
 
 _INPUTS = 64
@@ -64,8 +73,8 @@ class Imitation:
         self._pictures, self._views = pictures, Views(original.net.shape, pictures)
         self._expected = self._results(original)
 
-    def __call__(self, network: Network, engine: Engine | None = None) -> Fidelity:
-        found = self._results(network, engine)
+    def __call__(self, model: Model) -> Fidelity:
+        network, found = network_of(model), self._results(model)
         if network.heads:
             agreement = _map50(self._expected, found, network.classes)
         else:
@@ -73,16 +82,18 @@ class Imitation:
             agreement = fmean(a.class_id[0] == b.class_id[0] for a, b in pairs)
         return Fidelity(agreement, self._source, len(self._pictures))
 
-    def _results(self, network: Network, engine: Engine | None = None) -> list[Detections]:
+    def _results(self, model: Model) -> list[Detections]:
         """On each picture as it is, and then on crops and mosaics of them."""
-        engine, net, results = engine or open_engine(network), network.net, []
+        engine, network, results = open_engine(model), network_of(model), []
+        decode = model.decode if isinstance(model, Compiled) else None
         for number in range(max(self._inputs, len(self._pictures))):
             if number < len(self._pictures):
+                net = network.net
                 image = to_input(self._pictures[number], net.shape, letterbox=net.letter_box)
             else:
                 image = self._views[number]
             outputs = require_finite(network, [x[0] for x in engine(image[None])])
-            results.append(_detected(network, outputs))
+            results.append(_detected(network, outputs, decode or partial(candidates, network)))
         return results
 
 
@@ -101,14 +112,14 @@ class Labels:
         return Fidelity(after / self._before, "data", count, (self._before, after))
 
 
-def latency_ms(network: Network) -> float:
+def latency_ms(network: Model) -> float:
     return latencies_ms([network])[0]
 
 
-def latencies_ms(networks: Sequence[Network]) -> list[float]:
+def latencies_ms(networks: Sequence[Model]) -> list[float]:
     """The best forward pass of each in the default engine. They take turns, to share any load."""
     engines = [open_engine(network) for network in networks]
-    images = [np.full((1, *network.net.shape), 0.5, np.float32) for network in networks]
+    images = [np.full((1, *network_of(network).net.shape), 0.5, np.float32) for network in networks]
     best, end = [math.inf] * len(networks), time.perf_counter() + 0.4 * len(networks)
     for _ in range(25):
         for number, (engine, image) in enumerate(zip(engines, images, strict=True)):
@@ -121,10 +132,11 @@ def latencies_ms(networks: Sequence[Network]) -> list[float]:
     return best
 
 
-def _detected(network: Network, outputs: Sequence[Array]) -> Detections:
+def _detected(network: Network, outputs: Sequence[Array], decode: Decoder) -> Detections:
     if not network.heads:
         return Detections(np.zeros((1, 4)), np.ones(1), np.array([outputs[0].argmax()]))
-    return detections(network, outputs, MIN_CONFIDENCE, limit=20 * _MAX_FOUND)[:_MAX_FOUND]
+    found, exponent = decode(outputs, MIN_CONFIDENCE), network.heads[-1].nms_exponent
+    return suppress(found, NMS_THRESHOLD, exponent, 20 * _MAX_FOUND)[:_MAX_FOUND]
 
 
 def _map50(

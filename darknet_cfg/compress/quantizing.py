@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from darknet_cfg.compress.calibration import Calibration, read_photos
+from darknet_cfg.compress.fidelity import Fidelity, Imitation
 from darknet_cfg.compress.sampling import measurable, observe
-from darknet_cfg.compress.sensitivity import Exposure, exposure
+from darknet_cfg.compress.sensitivity import Exposure, exposures
 from darknet_cfg.compress.taps import Taps, passes_at_once
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array, Image
 from darknet_cfg.graph.activations import activate
+from darknet_cfg.graph.hardware import SLOPES
+from darknet_cfg.graph.heads import Head
+from darknet_cfg.graph.joins import Route
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.plain import Identity, MaxPool, Upsample
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.images import Photos
 from darknet_cfg.progress import Progress
+from darknet_cfg.runtime.engines import Model
 from darknet_cfg.runtime.onnx_engine import Lowering
 from darknet_cfg.runtime.onnx_graph import op
 from darknet_cfg.runtime.preprocessing import to_input
@@ -28,10 +34,12 @@ from darknet_cfg.runtime.threads import in_parallel
 Key = TypeVar("Key")
 
 #: The root mean square error that rounding may give the logits that matter.
-TOLERATED_ERROR = 0.06
+_TOLERATED_ERROR = 0.15
 
-_MADE, _VIEWS, _PROBES, _MOMENT_VIEWS = 24, 48, 24, 64
+_MADE, _VIEWS, _PROBES, _MOMENT_VIEWS, _JUDGED = 24, 48, 40, 64, 24
 _USUAL_BFLOPS = 7.0
+_KEPT = np.array([1, 0.85, 0.7, 0.58, 0.46, 0.36])  # shares of a range that clipping may keep
+_CAUTION = 4  # a few probes miss the rare large values, so clipping counts this many times
 _LEAST_SPAN = 0.25  # of the layer's usual one: a channel may fire for what no picture showed
 
 
@@ -46,7 +54,9 @@ class Range(NamedTuple):
         return self.high - self.low
 
     def through(self, activation: str) -> Range:
-        values = activate(activation, np.linspace(self.low, self.high, 257))
+        values = activate(
+            activation, np.linspace(self.low, self.high, 2 if activation in SLOPES else 129)
+        )
         return Range(np.minimum(0, values.min(axis=0)), np.maximum(0, values.max(axis=0)))
 
     def widened(self) -> Range:
@@ -79,10 +89,7 @@ class Survey:
 
     @cached_property
     def ranges(self) -> dict[Layer, Range]:
-        """Of each layer before its activation, over the whole photos and some views of them.
-
-        Nothing that was seen is clipped: a detector's largest values are its objects.
-        """
+        """Of each layer before its activation, over the whole photos and some views."""
         sums, views = Lowering(self.network).sums, self.calibration.views
         kinds = "ReduceMin", "ReduceMax"
         taps = Taps(
@@ -105,10 +112,38 @@ class Survey:
                 raise layer.error("its output overflows", remedy)
         return ranges
 
+    def clipped(self, layer: Layer, steps_for: Callable[[Range], Array]) -> Range:
+        """The part of its sums' range for which rounding and clipping together do least harm.
+
+        `steps_for` gives the steps that its output would have. Harm is what reaches the
+        detections, since a detector's largest values may well be its objects.
+        """
+        seen, (noise, clipping) = self.ranges[layer], self._exposures[layer]
+        trials = list(np.ndindex(len(_KEPT), len(_KEPT)))
+        harm = [
+            noise * np.square(steps_for(Range(_KEPT[i] * seen.low, _KEPT[j] * seen.high))) / 12
+            + _CAUTION * (clipping[0, i] + clipping[1, j])
+            for i, j in trials
+        ]
+        low, high = _KEPT[np.array(trials)[np.argmin(harm, axis=0)].T]
+        return Range(low * seen.low, high * seen.high)
+
+    def damage(self, layer: Layer, steps: Array) -> float:
+        """Of rounding its output: the mean squared error of the logits that matter."""
+        return float(self._exposures[layer].noise @ np.square(steps)) / 12
+
     @cached_property
-    def exposure(self) -> Exposure:
+    def _exposures(self) -> dict[Layer, Exposure]:
+        limits = {
+            layer: _KEPT[:, None] * np.array(seen)[:, None]
+            for layer, seen in self.ranges.items()
+            if not isinstance(layer, Head | Route | Identity | MaxPool | Upsample)
+        }
         objective, views = self.calibration.objective, self.calibration.views
-        return exposure(self.network, objective, views, self.count(_PROBES), self._progress)
+        count = self.count(_PROBES)
+        found = exposures(self.network, limits, objective, views, count, self._progress)
+        unread = {x: Exposure(0 * y[0, 0], 0 * y) for x, y in limits.items()}
+        return unread | found
 
     @cached_property
     def moments(self) -> dict[Conv, Array]:
@@ -118,15 +153,17 @@ class Survey:
         counts = self.count(_MOMENT_VIEWS), self.count(_MOMENT_VIEWS)
         return observe(self.network, convs, objective, views, counts, self._progress).inputs
 
+    def agreement(self, model: Model) -> Fidelity:
+        pictures, made = self.calibration.held_back, not self.calibration.photos
+        return Imitation(self.network, pictures, made, self.count(_JUDGED))(model)
+
     def count(self, usual: int) -> int:
         """A network many times yolov4-tiny's size sees fewer pictures."""
         return min(usual, max(12, round(self._share * usual)))
 
 
-def worth_precision(
-    damage: Mapping[Key, float], cost: Mapping[Key, float], error: float = TOLERATED_ERROR
-) -> set[Key]:
-    """What to keep precise, at the least cost, for the others' `damage` to stay within `error`."""
+def worth_precision(damage: Mapping[Key, float], cost: Mapping[Key, float]) -> set[Key]:
+    """What to keep precise, at the least cost, for the others' `damage` to be tolerable."""
     order = sorted(damage, key=lambda key: damage[key] / (cost[key] + 1e-9))
     totals = np.cumsum([damage[key] for key in order])
-    return {key for key, total in zip(order, totals, strict=True) if total > error**2}
+    return {key for key, total in zip(order, totals, strict=True) if total > _TOLERATED_ERROR**2}

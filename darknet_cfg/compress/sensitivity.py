@@ -6,7 +6,7 @@ network. The squares of the gradients that it leaves estimate the curvature at e
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -60,33 +60,59 @@ def curvatures(
 
 
 class Exposure(NamedTuple):
-    """Per channel: the mean squared error of the logits that matter, for noise of variance 1."""
+    """Mean squared errors of the logits that matter, for each channel of a layer."""
 
-    sums: dict[Layer, Array]
-    outputs: dict[Layer, Array]
+    #: From noise of variance 1 on its output.
+    noise: Array
+    #: From clipping its sums: below and above x the shares of their range that are kept.
+    clipping: Array
 
 
-def exposure(
-    network: Network, objective: Objective, views: Views, count: int, progress: Progress
-) -> Exposure:
+def exposures(
+    network: Network,
+    limits: Mapping[Layer, Array],
+    objective: Objective,
+    views: Views,
+    count: int,
+    progress: Progress,
+) -> dict[Layer, Exposure]:
+    """`limits` are below and above x trials x channels, with the tightest last."""
     lowering, logits_of = Lowering(network), logit_taps(network)
-    sides = enumerate(both_gradients(lowering, loss_seeds(lowering)))
-    slopes = {(side, layer): slope for side, found in sides for layer, slope in found.items()}
-    squares = {slope: op("ReduceSum", slope * slope, [2, 3]) for slope in set(slopes.values())}
-    taps = Taps({key: squares[slope] for key, slope in slopes.items()})
+    at_sums, at_outputs = both_gradients(lowering, loss_seeds(lowering))
+    layers = [x for x in limits if x in at_outputs]
+    values = {(x, "noise"): op("ReduceSum", at_outputs[x] * at_outputs[x], [2, 3]) for x in layers}
+    values |= {(x, "sums"): lowering.sums[x] for x in layers}
+    taps = Taps(values | {(x, "slope"): at_sums[x] for x in layers})
 
-    def probe(number: int) -> tuple[dict[tuple[int, Layer], Array], float]:
+    def probe(number: int) -> tuple[list[Exposure], float]:
         rng, image = np.random.default_rng([views.seed, number, 2]), views[number]
         losses = _probes(objective, logits_of(image), rng)
-        return taps(image, losses), sum(float(np.square(x.offset).sum()) for x in losses)
+        seen, weight = taps(image, losses), sum(float(np.square(x.offset).sum()) for x in losses)
+        return [
+            Exposure(
+                seen[x, "noise"].ravel(), _clipping(seen[x, "sums"], seen[x, "slope"], limits[x])
+            )
+            for x in layers
+        ], weight
 
     probes = in_parallel(probe, range(count), passes_at_once(network))
     found, weights = zip(*progress.track(probes, count, "Probing"), strict=True)
-    result = Exposure({}, {})
-    for side, layer in slopes:
-        total = np.sum([x[side, layer] for x in found], axis=0)
-        result[side][layer] = total.ravel() / (sum(weights) + 1e-30)
-    return result
+    return {
+        layer: Exposure(
+            *(np.sum(x, axis=0) / (sum(weights) + 1e-30) for x in zip(*own, strict=True))
+        )
+        for layer, own in zip(layers, zip(*found, strict=True), strict=True)
+    }
+
+
+def _clipping(sums: Array, slope: Array, limits: Array) -> Array:
+    """Clipped cells all err the same way, so their effects are added before they are squared."""
+    sums, slope = (x.reshape(len(x), -1) for x in (sums, slope))
+    low, high = limits[:, -1, :, None].astype(np.float32)
+    channel, cell = np.divmod(np.flatnonzero((sums < low) | (sums > high)), sums.shape[1])
+    beyond = sums[channel, cell] - limits[:, :, channel]
+    effects = slope[channel, cell] * np.array([np.minimum(beyond[0], 0), np.maximum(beyond[1], 0)])
+    return np.square([[np.bincount(channel, x, len(sums)) for x in side] for side in effects])
 
 
 def _probes(objective: Objective, found: Logits, rng: np.random.Generator) -> list[Loss]:

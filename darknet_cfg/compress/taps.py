@@ -9,8 +9,9 @@ from darknet_cfg.compress.objective import Loss, is_probability, logit_layer
 from darknet_cfg.formats.arrays import Array
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
+from darknet_cfg.runtime.engines import Hardware
 from darknet_cfg.runtime.onnx_engine import Lowering
-from darknet_cfg.runtime.onnx_graph import Session, Value, op, placeholder
+from darknet_cfg.runtime.onnx_graph import Value, op, placeholder, session_for
 
 Key = TypeVar("Key")
 
@@ -22,7 +23,7 @@ class Taps(Generic[Key]):
     def __init__(self, values: Mapping[Key, Value]) -> None:
         positions = {value: i for i, value in enumerate(dict.fromkeys(values.values()))}
         self._positions = {key: positions[value] for key, value in values.items()}
-        self._session = Session(list(positions), threads=1)
+        self._session = session_for(list(positions), Hardware(threads=1))
 
     def __call__(self, image: Array, losses: Sequence[Loss] = ()) -> dict[Key, Array]:
         batched = [Loss(gain[None], offset[None]) for gain, offset in losses]

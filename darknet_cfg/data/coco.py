@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import count
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from darknet_cfg.data.dataset import Box, Dataset, Problem, Sample, Truth
 from darknet_cfg.errors import DcfgError, Place
 from darknet_cfg.formats.files import read_text
+from darknet_cfg.formats.names import match_names
 
 MAX_BYTES = 1_000_000_000
 
+_COCO_IDS = [x for x in range(1, 91) if x not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 _MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 
 def read_coco(path: Path, images: Path | None = None) -> Dataset:
-    try:
-        content = json.loads(read_text(path, MAX_BYTES, "COCO file"))
-    except (ValueError, RecursionError) as error:
-        at = Place(str(path), getattr(error, "lineno", 0))
-        raise DcfgError(f"this is not valid JSON: {error}", "export it again", at) from error
-    where = "the file"
+    content, where = _content(path), "the file"
     try:
         lists = {key: content[key] for key in ("categories", "images", "annotations")}
         where = "a category"
@@ -71,6 +70,67 @@ def coco_text(samples: Sequence[Sample], names: Sequence[str]) -> str:
             annotations.append({**ids, "bbox": box, "area": round(box[2] * box[3], 2), **flags})
     categories = [{"id": number, "name": name} for name, number in id_of.items()]
     return json.dumps({"images": images, "categories": categories, "annotations": annotations})
+
+
+class ResultIds(NamedTuple):
+    """The ids of COCO results: by picture, and by the model's class."""
+
+    images: Mapping[Path, object]
+    categories: Mapping[int, object]
+
+    def image(self, path: Path, stem: str, frame: int | None) -> object:
+        return self.images[path] if frame is None else f"{stem}_{frame:06}"
+
+
+def result_ids(stems: Mapping[Path, str], names: Sequence[str], labels: Path | None) -> ResultIds:
+    """Those of `labels`. Or else a picture's name, as a number if all are; and classes from 1, with
+    COCO's own gaps if they are COCO's."""
+    if labels is None:
+        numbers = {x: int(y) for x, y in stems.items() if y.isascii() and y.isdecimal()}
+        ids = _COCO_IDS if (len(names), *names[:2]) == (80, "person", "bicycle") else count(1)
+        unique = len(set(numbers.values())) == len(stems)
+        return ResultIds(
+            numbers if unique else stems, dict(zip(range(len(names)), ids, strict=False))
+        )
+    content = _content(labels)
+    try:
+        listed = {_image(x).image: x["id"] for x in content["images"]}
+        id_of = {str(x["name"]).strip(): x["id"] for x in content["categories"]}
+    except _MALFORMED as error:
+        raise _malformed("the file", error, labels) from error
+    by_name = defaultdict(list)
+    for path in listed:
+        by_name[path.name].append(path)
+    images = {}
+    for path in stems:
+        twins = by_name[path.name]
+        twins = [x for x in twins if len(twins) == 1 or path.absolute().match(x.as_posix())]
+        if len(twins) != 1:
+            raise DcfgError(f"it does not list {path} once", "detect only in its pictures", labels)
+        images[path] = listed[twins[0]]
+    if not (matches := match_names(names, id_of)):
+        raise DcfgError("none of its categories is a class of the model", "give --names", labels)
+    return ResultIds(images, {i: id_of[matches[x]] for i, x in enumerate(names) if x in matches})
+
+
+def result_rows(
+    image_id: object, records: Sequence[Any], ids: ResultIds
+) -> list[dict[str, object]]:
+    """`records` are those of `Detections`. A class without an id is left out."""
+    return [
+        {"image_id": image_id, "category_id": ids.categories[x["class_id"]]}
+        | {"bbox": _corner_and_size(x["box"]), "score": x["confidence"]}
+        for x in records
+        if x["class_id"] in ids.categories
+    ]
+
+
+def _content(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path, MAX_BYTES, "COCO file"))
+    except (ValueError, RecursionError) as error:
+        at = Place(str(path), getattr(error, "lineno", 0))
+        raise DcfgError(f"this is not valid JSON: {error}", "export it again", at) from error
 
 
 def _malformed(where: str, error: Exception, path: Path) -> DcfgError:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,13 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from darknet_cfg.data.dataset import Truth
+from darknet_cfg.formats.arrays import Array
 from darknet_cfg.formats.detections import Detections
 
 MAX_PER_CLASS = 1000  # detections in one picture; COCO's 100 would cap a crowded scene's recall
+
+#: COCO's, as areas of the boxes in the picture's pixels.
+SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
 
 _IGNORED_AREA = -1.0  # COCOeval excuses a truth whose area is out of range, as VOC's `difficult`
 
@@ -28,6 +32,10 @@ class ClassScore:
     ap: float  # the mean over IoU 0.50 to 0.95
     precision: float  # these two at IoU 0.5, for the detections above the threshold
     recall: float
+    #: At IoU 0.5: the precision at each hundredth of recall.
+    curve: tuple[float, ...] = ()
+    #: AP50 and AP for each of `SIZES` that has an object.
+    by_size: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
 
 def score_classes(
@@ -37,6 +45,7 @@ def score_classes(
     threshold: float,
     *,
     only_ap50: bool = False,
+    by_size: bool = False,
 ) -> list[ClassScore]:
     """Score each class that has a truth. Both sequences have one entry per picture."""
     class_of = {name: names.index(name) for name in set(names)}
@@ -59,10 +68,11 @@ def score_classes(
         if names[class_id] in labelled
     ]
     classes = sorted(class_of[name] for name in labelled)
+    ranges = {"all": (0, np.inf), **(SIZES if by_size else {})}
     with contextlib.redirect_stdout(io.StringIO()):  # pycocotools narrates
         expected, given = (_coco(rows, len(truths), classes) for rows in (truth_rows, found_rows))
         judge: Any = COCOeval(expected, given, "bbox")
-        judge.params.areaRng, judge.params.areaRngLbl = [[0, np.inf]], ["all"]
+        judge.params.areaRng, judge.params.areaRngLbl = [*ranges.values()], [*ranges]
         judge.params.maxDets = [MAX_PER_CLASS]
         if only_ap50:
             judge.params.iouThrs = judge.params.iouThrs[:1]
@@ -71,20 +81,32 @@ def score_classes(
 
     scores = []
     for position, class_id in enumerate(classes):
-        pictures = judge.evalImgs[position * len(truths) : (position + 1) * len(truths)]
+        first = position * len(ranges) * len(truths)
+        pictures = judge.evalImgs[first : first + len(truths)]
         count, hits, misfires = np.sum([_tally(x, threshold) for x in pictures if x], axis=0)
         if count:
-            curves = judge.eval["precision"][:, :, position]
+            curves, *sized = np.moveaxis(judge.eval["precision"][:, :, position, :, 0], 2, 0)
             precision, recall = hits / max(1, hits + misfires), hits / count
-            figures = map(float, (curves[0].mean(), curves.mean(), precision, recall))
-            scores.append(ClassScore(names[class_id], int(count), *figures))
+            figures = *_averages(curves), float(precision), float(recall), tuple(curves[0].tolist())
+            sizes = {x: _averages(y) for x, y in zip(SIZES, sized, strict=False) if y.min() >= 0}
+            scores.append(ClassScore(names[class_id], int(count), *figures, sizes))
     return scores
+
+
+def _averages(curves: Array) -> tuple[float, float]:
+    return float(curves[0].mean()), float(curves.mean())
 
 
 def _row(image: int, class_id: int, xyxy: Sequence[float], **more: float) -> dict[str, Any]:
     left, top, right, bottom = xyxy
     box = [left, top, right - left, bottom - top]
-    return {"image_id": image, "category_id": class_id, "bbox": box, "area": 1.0, **more}
+    return {
+        "image_id": image,
+        "category_id": class_id,
+        "bbox": box,
+        "area": max(0.0, box[2] * box[3]),
+        **more,
+    }
 
 
 def _coco(rows: list[dict[str, Any]], pictures: int, classes: Sequence[int]) -> COCO:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -97,7 +98,7 @@ def write_files(contents: Mapping[Path, Chunks]) -> None:
     An old copy of that last file goes before anything is replaced and the new one comes
     last, so an interrupted write never leaves it beside files that do not belong to it.
     """
-    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.part") for path in contents}
+    drafts = {path: _draft_of(path) for path in contents}
     *companions, path = contents
     last = path
     try:
@@ -116,6 +117,24 @@ def write_files(contents: Mapping[Path, Chunks]) -> None:
     finally:
         for draft in filter(os.path.exists, drafts.values()):
             draft.unlink()
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A file to write bit by bit, which becomes `path` if nothing goes wrong."""
+    draft = _draft_of(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        draft.replace(path)
+    finally:
+        if os.path.exists(draft):  # noqa: PTH110
+            draft.unlink()
+
+
+def _draft_of(path: Path) -> Path:
+    """Hidden, and with the same suffix, by which a video's format is chosen."""
+    return path.with_name(f".{path.stem}.{os.getpid()}.part{path.suffix}")
 
 
 def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:

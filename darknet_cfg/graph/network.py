@@ -191,10 +191,12 @@ def load(
 ) -> Network:
     """Read a model. Weights and names default to the files beside the cfg, where they exist.
 
-    Without `cfg`, it is the embedded model. `partial` accepts weights that stop between two layers,
+    Without `cfg`, it is the embedded model; an official name is fetched once.
+    `partial` accepts weights that stop between two layers,
     such as a `.conv.N` file.
     """
-    return load_companions(Network(read_cfg(located(cfg))), weights, names, partial=partial)
+    cfg, weights = located(cfg, weights)
+    return load_companions(Network(read_cfg(cfg)), weights, names, partial=partial)
 
 
 def load_companions(

@@ -45,7 +45,7 @@ def open_folder(folder: Path) -> Compiled:
     except (EOFError, IndexError, KeyError, ValueError, zipfile.BadZipFile) as error:
         cause = f"this is damaged, or is not the program of {CFG}"
         raise DcfgError(cause, "emit the folder again", folder / PROGRAM) from error
-    return Compiled(network, lambda _: simulator)
+    return simulator.compiled
 
 
 def design_in(folder: Path) -> Design:

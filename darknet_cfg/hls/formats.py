@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from darknet_cfg.compress.quantizing import Range, Survey, worth_precision
+from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.plain import Upsample
 from darknet_cfg.hls.program import Format, read_formats
 from darknet_cfg.hls.steps import Steps
@@ -18,12 +19,12 @@ _HEADROOM = {8: 1.0, 16: 4.0}  # times the range that was seen
 
 def formats_for(survey: Survey, plan: Steps, bits: int) -> list[Format]:
     net = survey.network.net
-    ranges = {
-        tensor: survey.ranges[step.layer].through(step.layer.activation).widened()
-        for tensor, step in enumerate(plan.steps, 1)
-        if not step.only_moves
+    computed = {i: step.layer for i, step in enumerate(plan.steps, 1) if not step.only_moves}
+    narrow = {
+        i: _in_8_bits(survey, x) for i, x in computed.items() if bits == 8 and i not in plan.heads
     }
-    wide = set(ranges) if bits == 16 else {*plan.heads, *_needing_16_bits(survey, plan, ranges)}
+    for tensor in _needing_16_bits(survey, plan, narrow):
+        del narrow[tensor]
     zero, levels = (-128, 255) if bits == 8 else (0, 255 * 128)
     formats = [Format(bits, np.full(net.shape.c, 1 / levels), np.full(net.shape.c, zero))]
     for tensor, step in enumerate(plan.steps, 1):
@@ -32,22 +33,24 @@ def formats_for(survey: Survey, plan: Steps, bits: int) -> list[Format]:
             factor = step.layer.scale if isinstance(step.layer, Upsample) else 1
             formats.append(Format(int(widths.max()), factor * scales, zeros))
         else:
-            formats.append(_format(ranges[tensor], 16 if tensor in wide else 8))
+            formats.append(narrow.get(tensor) or _format(step.layer, survey.ranges[step.layer], 16))
     return formats
 
 
-def _format(seen: Range, bits: int) -> Format:
+def _in_8_bits(survey: Survey, layer: Layer) -> Format:
+    return _format(layer, survey.clipped(layer, lambda sums: _format(layer, sums, 8).scale), 8)
+
+
+def _format(layer: Layer, sums: Range, bits: int) -> Format:
+    seen = sums.through(layer.activation).widened()
     scale = _HEADROOM[bits] * seen.span / (2**bits - 1)
     zero = np.rint(-_HEADROOM[bits] * seen.low / scale) - 2 ** (bits - 1)
     return Format(bits, scale, zero.astype(int))
 
 
-def _needing_16_bits(survey: Survey, plan: Steps, ranges: dict[int, Range]) -> set[int]:
+def _needing_16_bits(survey: Survey, plan: Steps, narrow: dict[int, Format]) -> set[int]:
     """Those whose rounding would do the most harm for the time that it saves."""
-    damage = {}
-    for tensor in set(ranges) - set(plan.heads):
-        exposure = survey.exposure.outputs[plan.steps[tensor - 1].layer]
-        damage[tensor] = float(exposure @ np.square(_format(ranges[tensor], 8).scale)) / 12
+    damage = {i: survey.damage(plan.steps[i - 1].layer, x.scale) for i, x in narrow.items()}
     # In cycles, roughly: twice the words, and half the products at a time.
     cost = [0.0, *(step.shape.size / 4 for step in plan.steps)]
     for tensor, step in reversed([*enumerate(plan.steps, 1)]):

@@ -11,7 +11,6 @@ from darknet_cfg.hls.schedule import Schedule
 from darknet_cfg.hls.simulator import Simulator
 from darknet_cfg.runtime.decoding import decode
 from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD, Detector
-from darknet_cfg.runtime.engines import Compiled
 from darknet_cfg.runtime.preprocessing import to_input
 
 _LEAST_CANDIDATES, _MOST_CANDIDATES = 20, 1000
@@ -25,7 +24,7 @@ def golden_files(simulator: Simulator, schedule: Schedule, picture: Image) -> di
     pairs = zip(network.heads, outputs, strict=True)
     scores = [decode(head, x, network.net.shape, 1e-4).confidence for head, x in pairs]
     threshold, (height, width) = _threshold(np.concatenate(scores)), picture.shape[:2]
-    detector = Detector(Compiled(network, lambda _: simulator))
+    detector = Detector(simulator.compiled)
     found = detector.decoded(outputs, (height, width), threshold, NMS_THRESHOLD)
     boxes = np.column_stack([found.xyxy, found.confidence, found.class_id]).ravel()
     return {

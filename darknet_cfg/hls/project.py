@@ -18,7 +18,7 @@ from darknet_cfg.hls.golden import golden_files
 from darknet_cfg.hls.headers import headers
 from darknet_cfg.hls.lowering import lowered
 from darknet_cfg.hls.memory import laid_out
-from darknet_cfg.hls.report import Report, agreement, deviations
+from darknet_cfg.hls.report import Report, deviations
 from darknet_cfg.hls.schedule import fastest, require_fitting, scheduled
 from darknet_cfg.hls.simulator import Simulator
 from darknet_cfg.hls.steps import require_lowerable
@@ -81,7 +81,7 @@ def emit_hls(
         cause = f"its {memory.size / 1e6:,.0f} MB do not fit the DDR of the {board}"
         raise DcfgError(cause, "prune it, or give it a smaller input", network.cfg.path)
     simulator = Simulator(program)
-    measured = deviations(survey, simulator), agreement(survey, simulator)
+    measured = deviations(survey, simulator), survey.agreement(simulator.compiled)
     report = Report(program, schedule, bits, board, clock, memory.size, *measured)
 
     contents: dict[str, Chunks] = dict(_sources(files(__package__) / "sources", ""))

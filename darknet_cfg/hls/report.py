@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_cfg.compress.fidelity import Fidelity, Imitation
+from darknet_cfg.compress.fidelity import Fidelity
 from darknet_cfg.compress.quantizing import Survey
 from darknet_cfg.hls.design import BOARDS, BRAM18S, DSPS
 from darknet_cfg.hls.program import Program
@@ -38,12 +38,6 @@ def deviations(survey: Survey, simulator: Simulator) -> list[Deviation]:
             error = operation.output.real(stored) - wanted
             row += np.vdot(error, error), np.vdot(wanted, wanted), clipped / stored.size
     return [Deviation(math.sqrt(a / (b + 1e-30)), c / len(pictures)) for a, b, c in totals.tolist()]
-
-
-def agreement(survey: Survey, simulator: Simulator) -> Fidelity:
-    pictures, made = survey.calibration.held_back, not survey.calibration.photos
-    judge = Imitation(survey.network, pictures, made, inputs=survey.count(16))
-    return judge(survey.network, simulator)
 
 
 @dataclass(frozen=True)

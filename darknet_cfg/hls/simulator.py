@@ -20,6 +20,7 @@ from darknet_cfg.hls.program import (
     Operation,
     Program,
 )
+from darknet_cfg.runtime.engines import Compiled, Hardware
 from darknet_cfg.runtime.threads import in_parallel, usable_cores
 
 _BAND_VALUES = 2**19
@@ -48,6 +49,14 @@ class Simulator:
             for image in images
         ]
         return [np.stack([run[tensor] for run in runs]) for tensor in heads]
+
+    @property
+    def compiled(self) -> Compiled:
+        def opened(hardware: Hardware) -> Simulator:
+            hardware.require_cpu()
+            return self
+
+        return Compiled(self.program.network, opened)
 
     def trace(self, image: Array) -> Iterator[tuple[Integers, int]]:
         """Every tensor, from the picture on, and how many of its values were clipped."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from darknet_cfg.review.diffing import Difference
 from darknet_cfg.markdown import markdown_table, markdown_text, printable
+from darknet_cfg.review.diffing import Difference
 from darknet_cfg.review.rendering import (
     as_markdown,
     as_text,

@@ -12,7 +12,6 @@ from pathlib import Path
 from darknet_cfg.markdown import markdown_table, printable
 from darknet_cfg.review.rule import RULES, Diagnostic, Severity
 
-
 _SARIF_SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,42 +15,68 @@ from darknet_cfg.formats.files import StrPath
 from darknet_cfg.graph.network import Network
 from darknet_cfg.images import as_image
 from darknet_cfg.runtime.decoding import decode
-from darknet_cfg.runtime.engines import Model, network_of, open_engine, require_finite
-from darknet_cfg.runtime.nms import MAX_CANDIDATES, suppress
+from darknet_cfg.runtime.engines import (
+    Compiled,
+    Hardware,
+    Model,
+    network_of,
+    open_engine,
+    require_finite,
+)
+from darknet_cfg.runtime.nms import suppress
 from darknet_cfg.runtime.preprocessing import to_input, undo_letterbox
+from darknet_cfg.runtime.tiling import in_tiles, tile_size
 
 THRESHOLD = 0.25
 NMS_THRESHOLD = 0.45
 
 
 class Detector:
-    """Loads a network into an engine once, for any number of pictures.
+    """Loads a model into an engine once, for any number of pictures. Threads may share it.
 
     A picture is a path or a uint8 array of height x width x RGB. `letterbox` follows the
-    cfg's `letter_box` unless it is given.
+    cfg's `letter_box` unless it is given. `tile` is True or a tile's width and height, for pictures
+    far larger than the input. `threads` are those of one pass.
     """
 
     def __init__(
-        self, model: Model, engine: str = "onnx", *, letterbox: bool | None = None
+        self,
+        model: Model,
+        engine: str = "onnx",
+        *,
+        letterbox: bool | None = None,
+        tile: bool | tuple[int, int] = False,
+        device: str = "cpu",
+        threads: int | None = None,
     ) -> None:
         self.network = network = network_of(model)
         self.letterbox = network.net.letter_box if letterbox is None else letterbox
-        self.engine = open_engine(model, engine)
+        self._tile = tile_size(network.net.shape, tile)
+        self._decode = model.decode if isinstance(model, Compiled) else None
+        self.engine = open_engine(model, engine, Hardware(threads, device))
 
     def detect(
         self, image: StrPath | Image, threshold: float = THRESHOLD, nms: float = NMS_THRESHOLD
     ) -> Detections:
         """Boxes in the picture's pixels and clipped to it, the most confident first."""
         self.network.require_heads()
-        image = as_image(image)
-        return self.decoded(self.raw(image), image.shape[:2], threshold, nms)
+
+        def in_whole(picture: Image) -> Detections:
+            return self.decoded(self.raw(picture), picture.shape[:2], threshold, nms)
+
+        if self._tile:
+            return in_tiles(in_whole, as_image(image), self._tile, nms)
+        return in_whole(as_image(image))
 
     def decoded(
         self, outputs: Sequence[Array], size: tuple[int, ...], threshold: float, nms: float
     ) -> Detections:
         """From the `raw` outputs for a picture of this height and width."""
-        height, width = size
-        found = detections(self.network, outputs, threshold, nms, size if self.letterbox else None)
+        (height, width), network = size, self.network
+        found = (self._decode or partial(candidates, network))(outputs, threshold)
+        if self.letterbox:
+            found = replace(found, xyxy=undo_letterbox(found.xyxy, size, network.net.shape))
+        found = suppress(found, nms, network.heads[-1].nms_exponent)
         return replace(found, xyxy=np.clip(found.xyxy, 0, 1) * (width, height, width, height))
 
     def classify(self, image: StrPath | Image) -> Array:
@@ -70,29 +97,19 @@ class Detector:
 
 
 def infer(
-    network: Network,
+    network: Model,
     image: StrPath | Image,
     *,
     threshold: float = THRESHOLD,
     nms: float = NMS_THRESHOLD,
     engine: str = "onnx",
+    tile: bool | tuple[int, int] = False,
 ) -> Detections:
     """Detect in one picture. For several, keep a `Detector`."""
-    return Detector(network, engine).detect(image, threshold, nms)
+    return Detector(network, engine, tile=tile).detect(image, threshold, nms)
 
 
-def detections(
-    network: Network,
-    outputs: Sequence[Array],
-    threshold: float,
-    nms: float = NMS_THRESHOLD,
-    letterboxed_size: tuple[int, ...] | None = None,
-    limit: int = MAX_CANDIDATES,
-) -> Detections:
-    """Decode and suppress one picture's raw outputs. Boxes are unclipped fractions of it."""
-    shape = network.net.shape
+def candidates(network: Network, outputs: Sequence[Array], threshold: float) -> Detections:
+    """From one picture's raw heads. Boxes are unclipped fractions of the network's input."""
     pairs = zip(network.heads, outputs, strict=True)
-    found = Detections.joined([decode(head, raw, shape, threshold) for head, raw in pairs])
-    if letterboxed_size:
-        found = replace(found, xyxy=undo_letterbox(found.xyxy, letterboxed_size, shape))
-    return suppress(found, nms, network.heads[-1].nms_exponent, limit)
+    return Detections.joined([decode(x, raw, network.net.shape, threshold) for x, raw in pairs])

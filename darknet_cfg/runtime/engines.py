@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,20 @@ from darknet_cfg.graph.network import Network
 
 #: From a batch of NCHW inputs to one array for each of `Network.outputs`; heads are left raw.
 Engine = Callable[[Array], list[Array]]
+#: From one picture's outputs to its boxes above a threshold, as fractions of the input.
+Decoder = Callable[[Sequence[Array], float], Detections]
 
 
 class Hardware(NamedTuple):
     #: Of one pass; by default as many as there are cores.
     threads: int | None = None
     device: str = "cpu"
+    #: With a path, ONNX Runtime times each operator, in a file whose name starts so.
+    profile: str = ""
+
+    def require_cpu(self) -> None:
+        if self.device.lower() != "cpu":
+            raise DcfgError("this engine runs only on the CPU", "leave out --device")
 
 
 class Compiled(NamedTuple):
@@ -28,8 +37,8 @@ class Compiled(NamedTuple):
     #: For its input, its heads and its names; it has no weights.
     network: Network
     open: Callable[[Hardware], Engine]
-    #: Where the outputs are not raw heads: from one picture's to its boxes above a threshold.
-    decode: Callable[[Sequence[Array], float], Detections] | None = None
+    #: Where the outputs are not raw heads.
+    decode: Decoder | None = None
 
 
 Model = Network | Compiled
@@ -43,18 +52,19 @@ def open_engine(network: Model, name: str = "onnx", hardware: Hardware = Hardwar
     if isinstance(network, Compiled):
         return network.open(hardware)
     if name == "onnx":
-        from darknet_cfg.runtime.onnx_engine import OnnxEngine
+        from darknet_cfg.runtime.onnx_engine import onnx_engine
 
-        return OnnxEngine(network)
+        return onnx_engine(network, hardware)
     if name == "numpy":
         from darknet_cfg.runtime.numpy_engine import NumpyEngine
 
+        hardware.require_cpu()
         return NumpyEngine(network)
     raise DcfgError(f"there is no engine called {name!r}", "choose onnx or numpy")
 
 
 def require_finite(network: Network, outputs: list[Array]) -> list[Array]:
-    for layer, output in zip(network.outputs, outputs, strict=True):
+    for layer, output in zip(cycle(network.outputs), outputs):
         if not np.isfinite(output).all():
             raise layer.error(
                 "its output overflows", "these weights are untrained, diverged or for another cfg"

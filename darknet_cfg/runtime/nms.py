@@ -39,13 +39,18 @@ def suppress(
     return found[np.sort(by_class[alive])]
 
 
-def _overlaps(a: Array, b: Array, threshold: float, exponent: float | None) -> Mask:
-    """Which pairs overlap by more than `threshold`. Boxes are the columns of `a` and `b`."""
+def shared_areas(a: Array, b: Array) -> Array:
+    """Of every pair. Boxes are the columns of `a` and `b`."""
     width, height = (
         np.maximum(np.minimum.outer(a[i + 2], b[i + 2]) - np.maximum.outer(a[i], b[i]), 0)
         for i in (0, 1)
     )
-    shared = width * height
+    return np.asarray(width * height)
+
+
+def _overlaps(a: Array, b: Array, threshold: float, exponent: float | None) -> Mask:
+    """Which pairs overlap by more than `threshold`."""
+    shared = shared_areas(a, b)
     union = np.add.outer(_area(a), _area(b)) - shared
     overlaps: Mask = shared > threshold * union
     if exponent is not None:

@@ -6,31 +6,29 @@ from functools import reduce, singledispatch
 
 import numpy as np
 
-from darknet_cfg.formats.arrays import Array, Arrays
+from darknet_cfg.formats.arrays import Arrays
 from darknet_cfg.graph import joins, plain, weighted
 from darknet_cfg.graph.folding import folded, scale_and_shift, shortcut_factors
 from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network, needed_by
+from darknet_cfg.runtime.engines import Hardware
 from darknet_cfg.runtime.onnx_activations import activate
-from darknet_cfg.runtime.onnx_graph import Session, Value, op, placeholder
+from darknet_cfg.runtime.onnx_graph import Operand, Value, label, op, placeholder, session_for
+from darknet_cfg.runtime.onnx_session import OnnxEngine
 
 
-class OnnxEngine:
-    def __init__(self, network: Network) -> None:
-        lowering = Lowering(network)
-        self._session = Session([lowering.outputs[layer] for layer in network.outputs])
-
-    def __call__(self, images: Array) -> list[Array]:
-        return self._session({"image": images})
+def onnx_engine(network: Network, hardware: Hardware) -> OnnxEngine:
+    lowering = Lowering(network)
+    return OnnxEngine(session_for([lowering.outputs[x] for x in network.outputs], hardware))
 
 
 class Lowering:
     """The value of every layer that the network's outputs need, before and after its activation."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, image: Value | None = None) -> None:
         network.require_runnable()
-        image = placeholder("image", ("batch", *network.net.shape))
+        image = image or placeholder("image", ("batch", *network.net.shape))
         self.network = network
         self.sums: dict[Layer, Value] = {}
         self.outputs: dict[Layer, Value] = {network.net: image}
@@ -38,6 +36,7 @@ class Lowering:
             inputs = [self.outputs[source] for source in layer.inputs] or [image]
             self.sums[layer] = lowered(layer, network.arrays_of(layer), *inputs)
             self.outputs[layer] = activate(layer.activation, self.sums[layer])
+            label(self.outputs[layer], layer.index)
 
 
 @singledispatch
@@ -53,10 +52,15 @@ def _(layer: Head | plain.Identity | plain.Activation, arrays: Arrays, x: Value)
 
 @lowered.register
 def _(layer: weighted.Conv, arrays: Arrays, x: Value) -> Value:
+    return convolved(layer, x, *folded(arrays))
+
+
+def convolved(layer: weighted.Conv, x: Value, weights: Operand, bias: Operand) -> Value:
     return op(
         "Conv",
         x,
-        *folded(arrays),
+        weights,
+        bias,
         kernel_shape=[layer.size] * 2,
         strides=list(layer.strides),
         pads=[layer.padding] * 4,

@@ -1,19 +1,18 @@
-"""Writing an ONNX graph as arithmetic on values, and opening it in ONNX Runtime."""
+"""Writing an ONNX graph as arithmetic on values."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from darknet_cfg.formats.arrays import Array
-from darknet_cfg.runtime.threads import usable_cores
+from darknet_cfg.runtime.engines import Hardware
+from darknet_cfg.runtime.onnx_session import Session
 
 OPSET = 17
 IR_VERSION = 8
@@ -30,6 +29,7 @@ class Value:
     inputs: tuple[Value | None, ...] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
     results: int = 1
+    label: str = ""
     serial: int = field(default_factory=_serial.__next__)  # an operand always has a lower one
 
     def __add__(self, other: Operand) -> Value:
@@ -57,10 +57,11 @@ class Value:
         return op("Slice", self, [part.start], [part.stop], [axis])
 
 
+Dimensions = Sequence[int | str]
 Operand = Value | float | list[int] | NDArray[Any]
 
 
-def placeholder(name: str, shape: Sequence[int | str]) -> Value:
+def placeholder(name: str, shape: Dimensions) -> Value:
     return Value("Input", attributes={"name": name, "shape": tuple(shape)})
 
 
@@ -87,34 +88,54 @@ def in_order(outputs: Sequence[Value]) -> list[Value]:
     return sorted(found, key=lambda value: value.serial)
 
 
-def to_model(outputs: Sequence[Value]) -> tuple[ModelProto, dict[str, NDArray[Any]]]:
-    """The graph, and the large constants that it refers to as external data."""
+def to_model(
+    outputs: Sequence[Value], declared: Sequence[tuple[str, Dimensions]] = ()
+) -> tuple[ModelProto, dict[str, NDArray[Any]]]:
+    """The graph, and the large constants that it refers to as external data.
+
+    With a name and a shape `declared` for each output, it is for a file, and holds all constants.
+    """
     names: dict[Value | None, str] = {None: ""}
-    nodes, inputs, constants, external = [], [], [], {}
+    opsets = [helper.make_opsetid("", OPSET)]
+    empty = helper.make_graph([], "darknet", [], [])
+    model, external = helper.make_model(empty, opset_imports=opsets, ir_version=IR_VERSION), {}
+    graph, given = model.graph, dict(zip(outputs, (name for name, _ in declared), strict=False))
     for number, value in enumerate(in_order(outputs)):
-        name = names[value] = value.attributes["name"] if value.op == "Input" else f"v{number}"
+        name = names[value] = given.get(value, f"{value.label}v{number}")
         if value.op == "Input":
+            name = names[value] = value.attributes["name"]
             shape = value.attributes["shape"]
-            inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+            graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
         elif value.op == "Second":
             names[value] = f"{names[value.inputs[0]]}_second"
         elif value.op != "Constant":
             operands, made = [names[x] for x in value.inputs], [name, f"{name}_second"]
-            nodes.append(
-                helper.make_node(value.op, operands, made[: value.results], **value.attributes)
+            node = helper.make_node(
+                value.op, operands, made[: value.results], name, **value.attributes
             )
-        elif (array := value.attributes["array"]).size > _EXTERNAL_ABOVE:
+            graph.node.append(node)
+        elif (array := value.attributes["array"]).size > _EXTERNAL_ABOVE and not declared:
             external[name] = np.ascontiguousarray(array)
-            constants.append(_external_tensor(name, array))
+            graph.initializer.append(_external_tensor(name, array))
         else:
-            constants.append(numpy_helper.from_array(array, name))
-    results = []
-    for number, value in enumerate(outputs):
-        nodes.append(helper.make_node("Identity", [names[value]], [f"output{number}"]))
-        results.append(helper.make_tensor_value_info(f"output{number}", TensorProto.FLOAT, None))
-    graph = helper.make_graph(nodes, "darknet", inputs, results, constants)
-    opsets = [helper.make_opsetid("", OPSET)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION), external
+            graph.initializer.append(numpy_helper.from_array(array, name))
+    for name, shape in declared:
+        graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+    for number, value in enumerate(() if declared else outputs):
+        graph.node.append(helper.make_node("Identity", [names[value]], [f"output{number}"]))
+        graph.output.append(
+            helper.make_tensor_value_info(f"output{number}", TensorProto.FLOAT, None)
+        )
+    return model, external
+
+
+def label(value: Value, layer: int) -> None:
+    """Name it, and all that it needs and that has no name yet, after a layer."""
+    pending = [value]
+    while pending:
+        if not (value := pending.pop()).label:
+            value.label = f"layer{layer}_"
+            pending += [x for x in value.inputs if x is not None]
 
 
 def _external_tensor(name: str, array: NDArray[Any]) -> TensorProto:
@@ -125,25 +146,6 @@ def _external_tensor(name: str, array: NDArray[Any]) -> TensorProto:
     return tensor
 
 
-class Session:
-    """Computes `outputs` on the CPU. With one thread, several callers can share it at once."""
-
-    def __init__(self, outputs: Sequence[Value], threads: int | None = None) -> None:
-        model, external = to_model(outputs)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or usable_cores()
-        options.log_severity_level = 3
-        # Spinning workers would take the cores from the NumPy work between two runs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in external.values()]
-        if values:
-            options.add_external_initializers(list(external), values)
-        self._session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
-        self._inputs = [value.name for value in self._session.get_inputs()]
-
-    def __call__(self, feeds: Mapping[str, Array]) -> list[Array]:
-        arrays = {name: np.ascontiguousarray(feeds[name], np.float32) for name in self._inputs}
-        results: list[Array] = self._session.run(None, arrays)
-        return results
+def session_for(outputs: Sequence[Value], hardware: Hardware = Hardware()) -> Session:
+    model, external = to_model(outputs)
+    return Session(model.SerializeToString(), hardware, external)

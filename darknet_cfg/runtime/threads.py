@@ -6,13 +6,15 @@ and the activations run in parallel too.
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -23,12 +25,44 @@ _WORKER = "dcfg-worker"
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Those that the process may run on, within a container's quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, math.ceil(min(allowed or 1, quota(Path("/")))))
 
 
-def in_parallel(function: Callable[[T], R], items: Sequence[T], at_once: int = 1000) -> Iterator[R]:
+@cache
+def quota(root: Path) -> float:
+    """In cores: the least that the process's control groups allow, in either version."""
+    mount, found = root / "sys/fs/cgroup", [math.inf]
+    own = [Path(x.partition("::/")[2]) for x in _words(root / "proc/self/cgroup") if "::/" in x]
+    limits = [
+        _words(mount / x / "cpu.max") for group in (Path(), *own) for x in (group, *group.parents)
+    ]
+    limits.append([y for x in ("quota", "period") for y in _words(mount / f"cpu/cpu.cfs_{x}_us")])
+    found += [int(x[0]) / int(x[1]) for x in limits if len(x) == 2 and x[0].isdecimal()]
+    return min(found)
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text(errors="replace").split()
+    except OSError:
+        return []
+
+
+class Sharing(NamedTuple):
+    """How pictures share the cores: the threads of one pass, and the pictures in flight."""
+
+    threads: int | None
+    at_once: int
+
+    @classmethod
+    def among(cls, pictures: float) -> Sharing:
+        """A core for each is fastest, once there are enough of them to go round."""
+        return cls(1, 1000) if pictures >= 2 * usable_cores() else cls(None, 2)
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T], at_once: int = 1000) -> Iterator[R]:
     """Like `map`: results come in order, and only a few are worked out ahead.
 
     `at_once` limits that further, where each item needs much memory.
@@ -40,7 +74,7 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T], at_once: int = 1
     pending: deque[Future[R]] = deque()
     # Even for a lone item: once woken, a BLAS thread spins on a core long after its product.
     with libraries.limit(limits=1, user_api="blas"):
-        if len(items) == 1:
+        if isinstance(items, Sequence) and len(items) == 1:
             yield function(items[0])
             return
         try:

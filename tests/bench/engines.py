@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -21,8 +22,7 @@ from support.networks import noise
 from support.timing import command_cost
 
 import darknet_cfg
-from darknet_cfg.runtime.detector import detections
-from darknet_cfg.runtime.engines import open_engine
+from darknet_cfg.runtime.detector import Detector
 
 GOALS = {("onnx", "Darknet"): 5, ("onnx", "OpenCV"): 1.2, ("numpy", "Darknet"): 2}
 
@@ -45,14 +45,15 @@ def darknet_ms(program, files, inputs, repeats):
     return best_ms(lambda: network.predict(inputs), repeats)
 
 
+def detected(detector, inputs):
+    return detector.decoded([x[0] for x in detector.engine(inputs)], inputs.shape[2:], 0.25, 0.45)
+
+
 def forward_ms(network, repeats):
     """The peers activate their heads within the pass, so ours includes decoding and NMS."""
     inputs, times = noise(network), {}
     for name in ("onnx", "numpy"):
-        engine = open_engine(network, name)
-        times[name] = best_ms(
-            lambda run=engine: detections(network, [x[0] for x in run(inputs)], 0.25), repeats
-        )
+        times[name] = best_ms(partial(detected, Detector(network, name), inputs), repeats)
     opencv = cv2.dnn.readNetFromDarknet(str(network.files["cfg"]), str(network.files["weights"]))
     opencv.setInput(inputs)
     times["OpenCV"] = best_ms(

@@ -1,0 +1,120 @@
+"""`dcfg export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darknet_cfg.compress.pruning import READY_AGREEMENT
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.exporting.exporter import Exported, ExportOptions, Integers, export
+from darknet_cfg.exporting.layouts import LAYOUTS, RAW, SUMMARIES
+
+from .options import (
+    PATH,
+    Number,
+    example,
+    input_option,
+    json_option,
+    load_model,
+    model_arguments,
+    seed_option,
+)
+from .output import Bars, megabytes, say, say_json
+
+_WORTHWHILE = 1.1  # times as fast
+
+
+@click.command(
+    "export",
+    epilog=example(
+        "dcfg export yolov4-tiny.cfg",
+        "dcfg export yolov4-tiny.cfg --layout frigate --input 320 -o frigate.onnx",
+        "dcfg export yolov4.cfg --int8 --images photos",
+    ),
+)
+@model_arguments
+@click.option(
+    "--layout",
+    type=click.Choice([*LAYOUTS, RAW], False),
+    help="The outputs that a consumer expects.  [default: opencv]",
+)
+@click.option("--dynamic", is_flag=True, help="Take batches of any size.")
+@input_option
+@click.option("--float16", "--half", is_flag=True, help="Halve the file, for a GPU.")
+@click.option("--int8", is_flag=True, help="Use 8-bit integers, for speed on a CPU.")
+@click.option("--images", type=PATH, metavar="DIR", help="Unlabelled photos to calibrate int8 on.")
+@click.option("--nms", is_flag=True, help="Suppress overlaps in the graph.")
+@click.option(
+    "--threshold", type=Number(0, 1), help="The least confidence, for --nms.  [default: 0.25]"
+)
+@click.option("--overlap", type=Number(0, 1), help="The most IoU, for --nms.  [default: 0.45]")
+@seed_option
+@click.option("-o", "--output", type=PATH, metavar="FILE.onnx", help="[default: NAME.onnx]")
+@click.option("--force", is_flag=True, help="Replace that file if it exists.")
+@json_option
+def command(
+    cfg: Path,
+    weights: Path | None,
+    names: Path | None,
+    input_size: tuple[int, int] | None,
+    output: Path | None,
+    force: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Write ONNX with standard operators and the heads decoded, and check it against NumPy."""
+    given["input"] = input_size
+    options = {key: value for key, value in given.items() if value is not None}
+    if not options["nms"] and {"threshold", "overlap"} & set(options):
+        raise click.UsageError("--threshold and --overlap go with --nms.")
+    try:
+        precision = ExportOptions(**options).precision
+    except DcfgError as error:
+        raise click.UsageError(f"{error.cause}.") from error
+    path = output or Path(cfg.stem + f"-{precision}" * (precision != "float32") + ".onnx")
+    if path.suffix.lower() != ".onnx":
+        raise click.UsageError("-o takes the name of an .onnx file.")
+    result = export(load_model(cfg, weights, names), path, force=force, progress=Bars(), **options)
+    if as_json:
+        say_json(_as_json(result))
+        return
+    outputs = "; ".join(f"{name} {_sides(shape)}" for name, shape in result.outputs.items())
+    say(f"Input:  input {_sides(result.input)}, float32 from 0 to 1, in the order red, green, blue")
+    say(f"Output: {outputs}: {SUMMARIES[result.layout]}")
+    say(f"Check: it differs from the NumPy engine by at most {result.difference:.1g}.")
+    if result.integers:
+        _say_integers(result.integers)
+    say(f"Wrote {path} ({megabytes(path.stat().st_size)} MB, {precision})")
+
+
+def _sides(shape: object) -> str:
+    return str(shape).replace("(", "[").replace(")", "]").replace("'", "")
+
+
+def _as_json(result: Exported) -> dict[str, Any]:
+    found = result._asdict() | {"path": str(result.path), "bytes": result.path.stat().st_size}
+    del found["integers"]
+    if integers := result.integers:
+        found |= {"float_layers": integers.floats, "latency_ms": integers.latency_ms}
+        found |= {"agreement": integers.fidelity.agreement, "fidelity": integers.fidelity._asdict()}
+    return found
+
+
+def _say_integers(found: Integers) -> None:
+    floats = ", ".join(map(str, found.floats))
+    say(
+        f"{len(found.floats)} of {found.convs} convs stay in float"
+        + f": layers {floats}" * bool(floats)
+        + "."
+    )
+    say(str(found.fidelity))
+    if (found.fidelity.agreement or 1) < READY_AGREEMENT:
+        say("That is low: score the file with `dcfg eval` before you rely on it.")
+    before, after = found.latency_ms.values()
+    gain = f"{before / after:.1f}x as fast"
+    if before < _WORTHWHILE * after:
+        gain = "so int8 is no faster here, only smaller"
+    say(f"Measured here: {after:.2f} ms against {before:.2f} in float32, {gain}.")

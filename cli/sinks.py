@@ -1,0 +1,148 @@
+"""Where the results of `dcfg infer` go. Each sink takes one frame at a time, and keeps none."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+
+from darknet_cfg.data.coco import ResultIds, result_rows
+from darknet_cfg.data.dataset import Sample, Truth
+from darknet_cfg.data.yolo import yolo_text
+from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.arrays import Image
+from darknet_cfg.formats.files import drafted, require_writable, write_files
+from darknet_cfg.formats.names import names_to_bytes
+from darknet_cfg.runtime.frames import Frame, Source
+
+ANNOTATED_VIDEO = ".detected.mp4"
+
+_NAMES_FILE = "classes.txt"
+_WINDOW_SIDE = 1200
+
+
+class Result(NamedTuple):
+    frame: Frame
+    #: As `--json` prints it.
+    record: dict[str, Any]
+    #: With the boxes drawn, if a sink wants that.
+    marked: Image | None
+
+
+Sink = Callable[[Result], None]
+
+
+@contextmanager
+def videos(folder: Path) -> Iterator[Sink]:
+    with ExitStack() as current:
+        writers: dict[Source, cv2.VideoWriter] = {}
+
+        def take(result: Result) -> None:
+            frame, marked = result.frame, result.marked
+            if frame.number is None or marked is None:
+                return
+            if frame.source not in writers:
+                current.close()
+                path = folder / f"{frame.source.stem}{ANNOTATED_VIDEO}"
+                writers[frame.source] = current.enter_context(_video(path, frame.fps, marked))
+            writers[frame.source].write(cv2.cvtColor(marked, cv2.COLOR_RGB2BGR))
+
+        yield take
+
+
+@contextmanager
+def _video(path: Path, fps: float, first: Image) -> Iterator[cv2.VideoWriter]:
+    with drafted(path) as draft:
+        codec, size = cv2.VideoWriter.fourcc(*"mp4v"), first.shape[1::-1]
+        writer = cv2.VideoWriter(str(draft.absolute()), codec, fps, size)
+        try:
+            yield writer
+        finally:
+            writer.release()
+        # A writer reports no errors. On a full disk, it leaves a file without its index.
+        if not cv2.VideoCapture(str(draft.absolute())).isOpened():
+            raise DcfgError("cannot write this video", "check that there is room for it", path)
+
+
+def labels(folder: Path, sources: Sequence[Source], names: Sequence[str], force: bool) -> Sink:
+    """A YOLO text file for each picture or frame."""
+    listing, content = folder / _NAMES_FILE, names_to_bytes(names)
+    firsts = [_label_path(folder, Frame(x, None if x.kind == "picture" else 0)) for x in sources]
+    if listing in firsts:
+        raise DcfgError("a picture's labels would get this file's name", "rename it", listing)
+    stale = [listing] * (listing.is_file() and listing.read_bytes() != content)
+    require_writable([*firsts, *stale], force=force, option="--labels")
+    write_files({listing: [content]})
+    class_of = {str(number): number for number in range(len(names))}
+
+    def take(result: Result) -> None:
+        record, path = result.record, _label_path(folder, result.frame)
+        truths = [Truth(str(x["class_id"]), x["box"]) for x in record["detections"]]
+        sample = Sample(path, truths, (record["height"], record["width"]))
+        require_writable([path], force=force, option="--labels")
+        write_files({path: [yolo_text(sample, class_of).encode()]})
+
+    return take
+
+
+def _label_path(folder: Path, frame: Frame) -> Path:
+    number = "" if frame.number is None else f"_{frame.number:06}"
+    return folder / f"{frame.source.stem}{number}.txt"
+
+
+@contextmanager
+def coco_results(path: Path, ids: ResultIds) -> Iterator[Sink]:
+    with drafted(path) as draft, draft.open("w") as file:
+        file.write("[")
+
+        def take(result: Result) -> None:
+            source, number = result.frame[:2]
+            image_id = ids.image(Path(source.name), source.stem, number)
+            for row in result_rows(image_id, result.record["detections"], ids):
+                file.write(("," if file.tell() > 1 else "") + "\n" + json.dumps(row))
+
+        yield take
+        file.write("\n]\n")
+
+
+@contextmanager
+def window() -> Iterator[Sink]:
+    """In Tk, which needs no OpenCV with windows. Closing it, or q, stops like Ctrl-C."""
+    try:
+        import tkinter
+
+        from PIL import Image as Pillow
+        from PIL import ImageTk
+    except ImportError as error:
+        raise DcfgError("--show needs Tk", "install it, as Debian's python3-tk") from error
+    try:
+        root = tkinter.Tk(className="dcfg")
+    except tkinter.TclError as error:
+        raise DcfgError(f"--show needs a screen: {error}", "save with -o instead") from error
+    view, key, shown = tkinter.Label(root), tkinter.StringVar(), list[Any]()
+    view.pack()
+    root.bind("<Key>", lambda event: key.set(event.keysym))
+    root.protocol("WM_DELETE_WINDOW", lambda: key.set("q"))
+
+    def take(result: Result) -> None:
+        assert result.marked is not None
+        picture = Pillow.fromarray(result.marked)
+        picture.thumbnail((_WINDOW_SIDE, _WINDOW_SIDE))
+        shown[:] = [ImageTk.PhotoImage(picture)]  # Tk keeps no reference of its own
+        view.configure(image=shown[0])
+        still = result.frame.number is None
+        root.title(f"{result.frame.source.name}: " + "any key goes on, " * still + "q stops")
+        root.update()
+        if still and key.get() not in ("q", "Escape"):
+            root.wait_variable(key)
+        if key.get() in ("q", "Escape"):
+            raise KeyboardInterrupt
+
+    try:
+        yield take
+    finally:
+        root.destroy()
