@@ -37,7 +37,7 @@ _DRAWN = (
 @click.option("-o", "--output", type=PATH, default="dcfg-demo", metavar="DIR", show_default=True)
 @json_option
 def command(output: Path, as_json: bool) -> None:
-    """Draw labelled scenes, detect in them, drop a head, prune, lower for an FPGA, and score. Needs no files."""
+    """Draw labelled scenes, detect, drop a head, prune, lower for an FPGA, and score. Offline."""
     model, scenes = load(), output / "scenes"
     drawn = drawn_samples(np.random.default_rng(2027), _SCENES, *model.net.shape[1:])
     write_dataset(Dataset(Path(EMBEDDED), model.names, ()), scenes, more=drawn, force=True)
@@ -53,7 +53,7 @@ def command(output: Path, as_json: bool) -> None:
     lowering = "--bits", 8, "--images", scenes / "images", "-o", output / "hls", "--force"
     steps.run(emit_hls.command, f"{pruned}.cfg", *lowering)
 
-    paths = {"two-scale": f"{fewer}.cfg", "pruned": f"{pruned}.cfg", "fixed point": output / "hls"}
+    paths = {"two-scale": f"{fewer}.cfg", "pruned": f"{pruned}.cfg", "fixed point": f"{output}/hls"}
     models = {"embedded": model, **{name: open_model(path) for name, path in paths.items()}}
     comparison = Comparison(
         {name: Scored(network_of(x), evaluate(x, scenes)) for name, x in models.items()}

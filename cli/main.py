@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from darknet_cfg.errors import DcfgError
 
@@ -30,6 +31,12 @@ COMMANDS = {
     "diff": "Show what a change to a cfg does to the network.",
 }
 
+_OPENCV_HELP = (
+    "help: install the build that needs no system library, with `pip uninstall -y opencv-python &&"
+    " pip install --force-reinstall opencv-python-headless`; or install what it lacks, on Debian"
+    " with `apt install libgl1 libglib2.0-0`. `check`, `diff` and `info` work without it."
+)
+
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -47,11 +54,22 @@ class Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """Without importing any command, which would take a second."""
+        names = [CompletionItem(x, help=y) for x, y in COMMANDS.items() if x.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except DcfgError as error:
             raise click.ClickException(str(error)) from error
+        except ImportError as error:
+            if "cv2" not in f"{error.name} {error.path}":
+                raise
+            raise click.ClickException(
+                f"OpenCV cannot be loaded: {error}\n{_OPENCV_HELP}"
+            ) from error
         except MemoryError as error:
             raise click.ClickException(
                 "out of memory\nhelp: lower width and height in [net], or free some memory"
@@ -62,7 +80,18 @@ class Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+_EPILOG = """\b
+Example:
+  dcfg demo
+  dcfg prune --help
+
+\b
+For completion, put this in ~/.bashrc; zsh and fish have zsh_source and fish_source:
+  eval "$(_DCFG_COMPLETE=bash_source dcfg)"
+"""
+
+
+@click.group(cls=Commands, epilog=_EPILOG, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="dcfg")
 def main() -> None:
     """Read, run, shrink and score Darknet YOLO models."""

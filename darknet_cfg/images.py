@@ -15,7 +15,7 @@ from darknet_cfg.formats.arrays import Image
 from darknet_cfg.formats.files import IMAGE_SUFFIXES, StrPath, files_under, read_bytes, write_files
 
 MAX_BYTES = 500_000_000
-MAX_PIXELS = 500_000_000
+MAX_PIXELS = 2**30  # OpenCV's own limit
 ANNOTATED = ".detected.jpg"  # marks our own pictures, which may be replaced
 PREVIEW = ".preview.jpg"
 
@@ -70,12 +70,6 @@ def picture_header(path: Path, *, decode: bool = False) -> Header:
         raise DcfgError(f"this is not a readable picture: {error}", remedy, path) from error
 
 
-def require_within_limit(height: int, width: int, at: object) -> None:
-    if height * width > MAX_PIXELS:
-        cause = f"its {width:,}x{height:,} pixels are over the limit of {MAX_PIXELS:,}"
-        raise DcfgError(cause, "cut it into parts", at)
-
-
 def copy_upright(source: Path, target: Path) -> None:
     """Byte for byte, unless EXIF data turns it or its content is not what `target` is called."""
     header = picture_header(source)
@@ -104,7 +98,10 @@ def read_image(path: StrPath, *, upright: bool = True) -> Image:
     flags = cv2.IMREAD_COLOR | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
     try:
         bgr = cv2.imdecode(content, flags)
-    except cv2.error:
+    except cv2.error as error:
+        if "CV_IO_MAX_IMAGE" in str(error):
+            cause = f"this picture is over the limit of {MAX_PIXELS:,} pixels"
+            raise DcfgError(cause, "cut it into parts", path) from error
         bgr = None
     if bgr is None:
         raise DcfgError(

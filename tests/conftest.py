@@ -1,8 +1,10 @@
 import json
 import shlex
+import shutil
 from functools import partial
 
 import cv2
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from darknet_cfg.cli.main import main
@@ -10,6 +12,8 @@ from hypothesis import HealthCheck, settings
 from support.judges import SHARED, assert_darknet_agrees, darknet_program
 
 import darknet_cfg
+from darknet_cfg.data.scenes import overlapping_shapes
+from darknet_cfg.images import write_image
 
 settings.register_profile(
     "seeded",
@@ -19,6 +23,30 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_downloads(monkeypatch, tmp_path_factory):
+    """No test reaches the internet, or the user's own cache."""
+    empty = tmp_path_factory.getbasetemp() / "nothing"
+    monkeypatch.setenv("DCFG_MIRROR", empty.as_uri())
+    monkeypatch.setenv("DCFG_CACHE", str(empty))
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for seed in range(14):
+        write_image(folder / f"{seed}.png", overlapping_shapes(np.random.default_rng(seed), 45, 70))
+    return folder
+
+
+@pytest.fixture(params=["debian", "alexeyab"])
+def real(request):
+    """A Darknet that really trains."""
+    if request.param == "alexeyab":
+        return request.getfixturevalue("darknet")
+    return shutil.which("darknet") or pytest.skip("needs Debian's package `darknet`")
 
 
 @pytest.fixture(scope="session")

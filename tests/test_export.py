@@ -25,7 +25,6 @@ from support.networks import (
     seeded,
     with_arrays,
 )
-from test_hls import photos  # noqa: F401
 
 import darknet_cfg
 from darknet_cfg import Detections
@@ -261,7 +260,7 @@ def test_nms_in_the_graph_and_float16_find_the_dog(dcfg, shared):
     assert not len(darknet_cfg.infer(darknet_cfg.open_model("a.onnx"), blank))
 
 
-def test_a_classifier_exports_its_scores(dcfg, photos):  # noqa: F811
+def test_a_classifier_exports_its_scores(dcfg, photos):
     seeded(net(), conv(5, 3), "[avgpool]\n[softmax]\n").save("m")
     assert dcfg.json("export m.cfg")["outputs"] == {"output": [1, 5, 1, 1]}
     ours, again = (
@@ -282,7 +281,7 @@ def test_an_export_that_computes_something_else_is_not_kept(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_int8_follows_random_graphs(tmp_path, photos, seed):  # noqa: F811
+def test_int8_follows_random_graphs(tmp_path, photos, seed):
     network, path = seeded(random_detector(seed)), tmp_path / "m.onnx"
     result = darknet_cfg.export(network, path, int8=True, images=photos, layout="raw")
     assert len(result.integers.floats) < result.integers.convs / 2
@@ -295,7 +294,7 @@ def test_int8_follows_random_graphs(tmp_path, photos, seed):  # noqa: F811
 
 
 @pytest.mark.parametrize("activation", ["mish", "swish"])
-def test_mish_and_swish_stay_in_integers_inside_onnx_runtime(tmp_path, photos, activation):  # noqa: F811
+def test_mish_and_swish_stay_in_integers_inside_onnx_runtime(tmp_path, photos, activation):
     block = conv(16, 1, activation) + conv(16, 3, activation) + section("shortcut", from_=-3)
     network = seeded(
         net(32, 32), conv(16, 3, activation), block, block, conv(16, 3, activation), head()
@@ -328,7 +327,7 @@ def test_int8_reports_what_it_measured_and_keeps_a_real_models_accuracy(dcfg, sh
     assert after["map50"] > before["map50"] - 0.01
 
 
-def test_files_that_dcfg_cannot_run_or_must_not_replace(dcfg, photos):  # noqa: F811
+def test_files_that_dcfg_cannot_run_or_must_not_replace(dcfg, photos):
     seeded(TWO_HEADS).save("m")
     dcfg("export m.cfg")
     assert "--force" in dcfg.error("export m.cfg")

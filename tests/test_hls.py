@@ -42,14 +42,6 @@ def make(folder, *targets, fails=False):
     return done.stdout + done.stderr
 
 
-@pytest.fixture(scope="module")
-def photos(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("photos")
-    for seed in range(14):
-        write_image(folder / f"{seed}.png", overlapping_shapes(np.random.default_rng(seed), 45, 70))
-    return folder
-
-
 def odd_detector(seed):
     """Every kind of step, with widths and sides that fill no tile."""
     rng = random.Random(seed)
@@ -348,7 +340,7 @@ def test_what_cannot_be_lowered_is_refused_by_layer_and_line_also_by_check(dcfg,
     assert f"m.cfg:{first['line']}: {first['message']}" in refusal
 
 
-def test_every_family_of_the_issue_can_be_lowered(shared):
+def test_the_usual_families_can_be_lowered(shared):
     names = ["yolov3", "yolov4", "yolov3-tiny", "yolov4-tiny", "yolov2-tiny", "yolov4-csp"]
     paths = [
         *(shared / f"upstream-cfgs/{x}.cfg" for x in names),

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.datasets import squares
 from support.networks import conv, head, net, route
-from test_training import KEYS, failing, real, snapshot  # noqa: F401
+from test_training import KEYS, failing, snapshot
 
 import darknet_cfg
 
@@ -40,7 +40,7 @@ def skipped(report):
     return [stage["name"] for stage in report["stages"] if stage["skipped"]]
 
 
-def test_the_recipe_shrinks_resumes_and_keeps_what_still_fits(dcfg, slim, real):  # noqa: F811
+def test_the_recipe_shrinks_resumes_and_keeps_what_still_fits(dcfg, slim, real):
     command = f"{slim} --darknet '{real}' --sparsity-iterations 60 --tune-iterations 100"
     report = dcfg.json(f"{command} --rate 0.5")
     models = {x["name"]: x for x in report["models"]}

@@ -71,13 +71,6 @@ def small(dcfg, monkeypatch):
     return "train 'my net.v2.cfg' --data 'My Drive/données' -o 'my run'"
 
 
-@pytest.fixture(params=["debian", "alexeyab"])
-def real(request):
-    if request.param == "alexeyab":
-        return request.getfixturevalue("darknet")
-    return shutil.which("darknet") or pytest.skip("needs Debian's package `darknet`")
-
-
 def failing(failure):
     return ["--darknet", shlex.join([sys.executable, str(STAND_IN), failure])]
 

@@ -86,7 +86,7 @@ def evaluate(
     names, model_name = network.class_names, _matched_names(network, dataset)
     known, dataset = len(dataset.problems), upright(dataset).usable()
     for problem in dataset.problems[known:]:
-        if problem.kind == "wrong size" and "say 0x0" not in problem.cause:
+        if problem.kind == "wrong size":
             progress.note(problem.cause)
     counted = [
         list(compress(x.truths, _outside(x, np.reshape([y.xyxy for y in x.truths], (-1, 4)))))

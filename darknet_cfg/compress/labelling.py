@@ -21,6 +21,7 @@ from darknet_cfg.images import pictures_at, read_image
 from darknet_cfg.progress import SILENT, Progress
 from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD, Detector
 from darknet_cfg.runtime.drawing import annotated
+from darknet_cfg.runtime.threads import in_parallel
 
 _TILE, _COLUMNS = 400, 4
 
@@ -35,16 +36,22 @@ def labelled(
     """The pictures at `source`, with the detections as their labels."""
     detector.network.require_heads()
     names, paths, samples = detector.network.class_names, pictures_at(Path(source)), []
-    for path in progress.track(paths, len(paths), "Labelling"):
+
+    def label(path: Path) -> Sample | DcfgError:
         try:
             image = read_image(path)
         except DcfgError as error:
-            progress.note(f"Skipped {error.at}: {error.cause}")
-            continue
+            return error
         found = detector.detect(image, threshold, nms)
         pairs = zip(found.class_id.tolist(), found.xyxy.tolist(), strict=True)
         truths = [Truth(names[class_id], tuple(box)) for class_id, box in pairs]
-        samples.append(Sample(path, truths, (image.shape[0], image.shape[1])))
+        return Sample(path, truths, (image.shape[0], image.shape[1]))
+
+    for result in progress.track(in_parallel(label, paths, 2), len(paths), "Labelling"):
+        if isinstance(result, DcfgError):
+            progress.note(f"Skipped {result.at}: {result.cause}")
+        else:
+            samples.append(result)
     if not samples:
         raise DcfgError("none of its pictures can be read", at=source)
     numbered = not detector.network.names

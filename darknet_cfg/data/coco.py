@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -46,9 +47,10 @@ def read_coco(path: Path, images: Path | None = None) -> Dataset:
             truths[image_id].append(_truth(entry, names[category_id]))
         except _MALFORMED as error:
             problems.append(Problem.of(_malformed(f"annotation {number}", error, path), "bad row"))
-    folder = images or _image_folder(path, next(iter(entries.values())).image.as_posix())
+    folder = images or _image_folder(path, next(iter(entries.values())).image)
+    roots = [Path(os.path.abspath(x)) for x in (folder, path.parent / "..")]  # noqa: PTH100
     samples = (
-        x._replace(image=folder / x.image, truths=truths[key], label=path)
+        x._replace(image=_within(roots, folder, x.image), truths=truths[key], label=path)
         for key, x in entries.items()
     )
     return Dataset(path, tuple(dict.fromkeys(names.values())), tuple(samples), tuple(problems))
@@ -163,7 +165,15 @@ def _corner_and_size(box: Box) -> list[float]:
     return [round(value, 2) for value in (left, top, right - left, bottom - top)]
 
 
-def _image_folder(path: Path, first_image: str) -> Path:
+def _within(roots: Sequence[Path], folder: Path, written: Path) -> Path:
+    """A path that leads out of the dataset, as to the labeller's own disk, counts by its name."""
+    if not (written.is_absolute() or ".." in written.parts):
+        return folder / written
+    whole = Path(os.path.abspath(folder / written))  # noqa: PTH100
+    return folder / (written if any(map(whole.is_relative_to, roots)) else written.name.strip("."))
+
+
+def _image_folder(path: Path, first_image: Path) -> Path:
     """Where the usual layouts put the pictures: `instances_val2017.json` names `val2017`."""
     split, here = path.stem.rpartition("_")[2], path.parent
     folders = [
@@ -171,8 +181,9 @@ def _image_folder(path: Path, first_image: str) -> Path:
         for root in (here, here / "..")
         for name in (split, Path("images", split), "images", "JPEGImages", "data", ".")
     ]
+    roots = [Path(os.path.abspath(here / ".."))]  # noqa: PTH100
     for folder in folders:
-        if (folder / first_image).is_file():
+        if os.path.isfile(_within(roots, folder, first_image)):  # noqa: PTH113
             return folder
     raise DcfgError(
         f"its first picture, {first_image}, is not beside it or in a usual folder",

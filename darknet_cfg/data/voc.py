@@ -56,7 +56,10 @@ def is_split(listing: Path) -> bool:
 def read_voc_split(listing: Path, images: Path | None = None) -> Dataset:
     """The pictures that a list such as `ImageSets/Main/val.txt` names."""
     root = listing.resolve().parent.parent.parent
-    labels = [root / "Annotations" / f"{x.removesuffix('.jpg')}.xml" for x in read_list(listing)]
+    stems = [Path(entry.removesuffix(".jpg")) for entry in read_list(listing)]
+    if outside := [x for x in stems if x.is_absolute() or ".." in x.parts]:
+        raise DcfgError(f"{outside[0]} is not a name in its dataset", "list bare names", listing)
+    labels = [root / "Annotations" / f"{stem}.xml" for stem in stems]
     return _read(listing, labels, images or root, root)[0]
 
 

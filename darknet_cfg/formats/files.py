@@ -29,6 +29,8 @@ def read_bytes(path: Path, limit: int, kind: str) -> bytes:
             content = b"" if too_large else file.read(limit + 1)
     except OSError as error:
         raise DcfgError(f"cannot read this {kind}: {error.strerror}", at=path) from error
+    except ValueError as error:  # a path from a damaged list
+        raise DcfgError(f"no {kind} can have this name", at=ascii(str(path))) from error
     if too_large or len(content) > limit:
         raise DcfgError(
             f"larger than {limit / 1e6:,.0f} MB, the limit for one {kind}",

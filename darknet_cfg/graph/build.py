@@ -10,6 +10,7 @@ from darknet_cfg.graph import heads, joins, plain, unrun, weighted  # noqa: F401
 from darknet_cfg.graph.layer import Layer, Net
 
 MAX_LAYERS = 20_000
+MAX_TOTAL = 8_000_000_000  # weights and outputs of all layers, for one picture
 KINDS = Layer.kinds  # by section name; complete, since every module of kinds is imported above
 
 
@@ -37,7 +38,7 @@ def guess_layers(document: Document) -> Iterator[Layer]:
             first.place(),
             "too-large" if count else "misplaced-net",
         )
-    layers: list[Layer] = []
+    layers, total = list[Layer](), 0
     for section in document.sections:
         meant = section.name if section.name in KINDS else meant_kind(section)
         layers.append((KINDS.get(meant or "", plain.Empty) if layers else Net)(section, layers))
@@ -45,6 +46,13 @@ def guess_layers(document: Document) -> Iterator[Layer]:
             layers[-1].faults.insert(0, _unknown_section(section, meant))
         if len(layers) == 1:
             layers[0].faults[:0] = _stray_lines(section)
+        before, total = total, total + layers[-1].stored_values + layers[-1].shape.size
+        if before <= MAX_TOTAL < total:
+            layers[-1].fault(
+                "too-large",
+                f"with it the network holds {total:,} values, over the limit of {MAX_TOTAL:,}",
+                "lower width and height in [net], or the filters",
+            )
         yield layers[-1]
 
 

@@ -13,6 +13,7 @@ from darknet_cfg.formats.values import to_indices, to_int
 from darknet_cfg.graph.options import Choice, Flag, Integer, Option
 
 MAX_CHANNELS = 1_000_000
+MAX_SIDE = 32_768  # of the input
 MAX_VALUES = 2**31 - 1  # in one output or one array; Darknet counts them in a C int
 STATISTICS = ("mean", "variance")
 
@@ -213,6 +214,9 @@ class Net(Layer, section="net", aliases=["network"]):
 
     def find_shape(self) -> Shape:
         sizes = {"channels": self.channels, "height": self.height, "width": self.width}
+        for key in (key for key in ("height", "width") if sizes[key] > MAX_SIDE):
+            self.fault("too-large", f"{key} is over the limit of {MAX_SIDE:,}", "lower it", key)
+            sizes[key] = 416
         if all(sizes.values()):
             return Shape(*sizes.values())
         if self.flat_size and not any(sizes.values()):

@@ -61,18 +61,22 @@ class Network:
         """The heads or, where there is none, the last layer."""
         return self.heads or self.layers[-1:]
 
+    @cached_property
+    def _totals(self) -> dict[str, float]:
+        return totals(self.layers)
+
     @property
     def params(self) -> int:
-        return int(totals(self.layers)["params"])
+        return int(self._totals["params"])
 
     @property
     def bflops(self) -> float:
-        return totals(self.layers)["bflops"]
+        return self._totals["bflops"]
 
     @property
     def weights_bytes(self) -> int:
         """The size of a whole weights file with today's 20-byte header."""
-        return int(totals(self.layers)["weights_bytes"])
+        return int(self._totals["weights_bytes"])
 
     @property
     def classes(self) -> int:

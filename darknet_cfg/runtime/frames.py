@@ -13,7 +13,7 @@ import numpy as np
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Image
-from darknet_cfg.images import pictures_at, read_image, require_within_limit
+from darknet_cfg.images import pictures_at, read_image
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm"),
@@ -107,6 +107,4 @@ def _opened(source: Source) -> cv2.VideoCapture:
     if not capture.isOpened():
         remedy = "save it as an H.264 .mp4" if source.kind == "video" else "check that it is on"
         raise DcfgError(f"OpenCV cannot open this {source.kind}", remedy, source.name)
-    sides = capture.get(cv2.CAP_PROP_FRAME_HEIGHT), capture.get(cv2.CAP_PROP_FRAME_WIDTH)
-    require_within_limit(int(sides[0]), int(sides[1]), source.name)
     return capture

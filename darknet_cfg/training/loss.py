@@ -17,6 +17,7 @@ from darknet_cfg.graph.heads import Head, MaskedHead
 from darknet_cfg.graph.layer import Shape
 from darknet_cfg.graph.network import Network
 from darknet_cfg.runtime.decoding import boxes, is_activated, squashed
+from darknet_cfg.runtime.nms import shared_areas
 
 _FAINT = 0.01  # objectness; such a cell adds next to nothing, so it is not worth excusing
 _SOME_CLASS = 0.25
@@ -79,8 +80,7 @@ def _assigned(head: Head, sizes: Array) -> list[tuple[int, int]]:
 
 
 def _ious(a: Array, b: Array) -> Array:
-    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
-    shared = sides.clip(0).prod(axis=2)
+    shared = shared_areas(a.T, b.T)
     areas = [(x[:, 2:] - x[:, :2]).prod(axis=1) for x in (a, b)]
     iou: Array = shared / (areas[0][:, None] + areas[1] - shared + 1e-12)
     return iou

@@ -8,12 +8,17 @@ Needs Darknet. The runs stay in FOLDER, so the same command resumes, and then on
 import sys
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from support.judges import SHARED
+from support.timing import heading, row
+
 import darknet_cfg
-from darknet_cfg.compress.fidelity import latency_ms
+from darknet_cfg.compress.fidelity import latencies_ms
 from darknet_cfg.rewrite.lightening import Design, lightened
 from darknet_cfg.rewrite.shufflenet import VARIANTS
 
-BCCD = Path(__file__).resolve().parents[3] / "shared/data/bccd"
+BCCD = SHARED / "bccd"
 ITERATIONS = 2000
 #: Backbone, neck and seed. The first is nano, and so is the one with another seed.
 RUNS = [
@@ -33,20 +38,23 @@ def untrained(backbone, neck):
 
 def main(folder):
     test = darknet_cfg.load_dataset(BCCD).part("test")
-    print("| Backbone | Neck | Seed | MB | BFLOPs | ms | mAP50 | On test | mAP50-95, on test |")
-    print("|---" * 9 + "|")
-    for backbone, neck, seed in RUNS:
-        run = folder / f"{backbone}-{neck.replace(',', '-')}-{seed}"
-        network, _, best, *_ = darknet_cfg.train(
-            untrained(backbone, neck), BCCD, run, iterations=ITERATIONS, seed=seed
+    runs = [
+        darknet_cfg.train(
+            untrained(backbone, neck),
+            BCCD,
+            folder / f"{backbone}-{neck.replace(',', '-')}-{seed}",
+            iterations=ITERATIONS,
+            seed=seed,
         )
+        for backbone, neck, seed in RUNS
+    ]
+    heading("Backbone", "Neck", "MB", "BFLOPs", "ms", "mAP50", "On test", "mAP50-95, on test")
+    times = latencies_ms([run.network for run in runs])
+    for (backbone, neck, seed), (network, _, best, *_), ms in zip(RUNS, runs, times, strict=True):
         scores = darknet_cfg.eval(network, test)
-        print(
-            f"| `{backbone}` | `{neck}` | {seed} | {network.weights_bytes / 1e6:.2f}"
-            f" | {network.bflops:.3f} | {latency_ms(network):.2f} | {100 * best.map50:.1f}"
-            f" | {100 * scores.map50:.1f} | {100 * scores.map:.1f} |",
-            flush=True,
-        )
+        costs = f"{network.weights_bytes / 1e6:.2f}", f"{network.bflops:.3f}", f"{ms:.2f}"
+        shares = (f"{100 * x:.1f}" for x in (best.map50, scores.map50, scores.map))
+        row(f"`{backbone}`" + ", again" * seed, f"`{neck}`", *costs, *shares)
 
 
 if __name__ == "__main__":

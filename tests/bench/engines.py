@@ -1,14 +1,13 @@
 """Time the forward pass beside Darknet and OpenCV 4, then the commands on a full yolov4.
 
-    DARKNET_AVX=path/to/darknet python tests/bench/engines.py
+    DARKNET=path/to/darknet DARKNET_AVX=path/to/another python tests/bench/engines.py
 
-DARKNET_AVX is a build with AVX and OpenMP that has `libdarknet.so` beside it.
+DARKNET_AVX is a build with AVX and OpenMP that has `libdarknet.so` beside it; DARKNET has no AVX.
 """
 
 import os
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,24 +16,15 @@ import cv2
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from pruning import DATA, darknet_map50
 from support.judges import SHARED, DarknetLibrary, apart, darknet_program
 from support.networks import noise
-from support.timing import command_cost
+from support.timing import best_ms, command_cost, heading, row
 
 import darknet_cfg
 from darknet_cfg.runtime.detector import Detector
 
 GOALS = {("onnx", "Darknet"): 5, ("onnx", "OpenCV"): 1.2, ("numpy", "Darknet"): 2}
-
-
-def best_ms(function, repeats):
-    function()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return 1000 * min(times)
 
 
 def darknet_ms(program, files, inputs, repeats):
@@ -96,6 +86,12 @@ def main(folder):
     ):
         seconds, gigabytes, _ = sorted(command_cost(words, folder) for _ in range(3))[1]
         print(f"| `{words[0]}` | {seconds:.2f} | {gigabytes:.2f} | {goal} |")
+
+    heading("mAP50 on `coco-val`", "`dcfg eval`", "`darknet detector map`")
+    for name in ("yolov4-tiny", "yolo-fastest-1.1", "yolo-fastest-1.1-xl"):
+        network = darknet_cfg.load(SHARED / f"models/{name}.cfg")
+        theirs = darknet_map50(darknet_program(), network, folder)
+        row(name, f"{100 * darknet_cfg.eval(network, DATA).map50:.2f}", f"{100 * theirs:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The lightened networks: the tables in docs/benchmarks.md.
 
-    python tests/bench/lightening.py [necks] [pairs]
+    python tests/bench/lightening.py [designs] [necks] [pairs]
 
+`designs` times each change to YOLOv4.
 `necks` scores yolov4-tiny after each neck. `pairs` runs every backbone and neck on every family in
 both engines, OpenCV 4 and the Darknet at $DARKNET, then two-scales and prunes it.
 """
@@ -16,9 +17,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import numpy as np
 from support.judges import SHARED, assert_darknet_agrees, assert_opencv_agrees, darknet_program
 from support.networks import noise, run
-from support.timing import command_cost
+from support.timing import command_cost, heading, row
 
 import darknet_cfg
+from darknet_cfg.compress.ablations import ablations
 from darknet_cfg.rewrite.lightening import BACKBONES
 from darknet_cfg.runtime.engines import open_engine
 
@@ -26,9 +28,21 @@ NECKS = ("lit", "dw", "lit,dw")
 FAMILIES = ("yolov3", "yolov3-tiny", "yolov4", "yolov4-tiny", "yolov4-csp")
 
 
+def designs(folder):
+    heading("Backbone", "Neck", "Parameters", "MB", "BFLOPs at 416", "ms at 416", "ms at 800")
+    for design, graph, times in ablations(darknet_cfg.new("yolov4", weights=False)):
+        costs = f"{graph.params:,}", f"{graph.weights_bytes / 1e6:.2f}", f"{graph.bflops:.2f}"
+        row(
+            f"`{design.backbone}`",
+            f"`{design.neck}`",
+            *costs,
+            *(f"{x:.1f}" for x in times.values()),
+        )
+
+
 def necks(folder):
     cfg = SHARED / "models/yolov4-tiny.cfg"
-    print("| Neck | Parameters | BFLOPs | mAP50 | With `--images` | Seconds |\n" + "|---" * 6 + "|")
+    heading("Neck", "Parameters", "BFLOPs", "mAP50", "With `--images`", "Seconds")
     for neck in NECKS[:2]:  # after `lit`, this neck has no 3x3 conv left for `dw`
         words, scores = ["lighten", cfg, "--backbone", "keep", "--neck", neck, "--force"], []
         for more in ([], ["--images", SHARED / "voc-photos"]):
@@ -40,11 +54,11 @@ def necks(folder):
 
 
 def pairs(folder):
-    designs = [(b, n) for b in BACKBONES for n in ("keep", *NECKS) if (b, n) != ("keep", "keep")]
+    both = [(b, n) for b in BACKBONES for n in ("keep", *NECKS) if (b, n) != ("keep", "keep")]
     for family in FAMILIES:
         whole = darknet_cfg.load(SHARED / f"upstream-cfgs/{family}.cfg")
         whole = darknet_cfg.edit(whole, classes=2, input=64)
-        for backbone, neck in designs:
+        for backbone, neck in both:
             light = darknet_cfg.seeded(darknet_cfg.lighten(whole, backbone, neck), dead=0.5)
             for ours, theirs in zip(run(light), open_engine(light)(noise(light)), strict=True):
                 np.testing.assert_allclose(theirs, ours, atol=1e-4)
@@ -53,10 +67,10 @@ def pairs(folder):
             assert not darknet_cfg.check(folder / "judged.cfg", target="opencv").failed
             fewer = darknet_cfg.twoscale(replace(light, files={}))
             assert darknet_cfg.compare(fewer, darknet_cfg.prune(fewer, 0.2, method="gamma")).exact
-        print(f"{family}: all {len(designs)} designs agree, and prune exactly", flush=True)
+        print(f"{family}: all {len(both)} designs agree, and prune exactly", flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for job in sys.argv[1:] or ["necks", "pairs"]:
-            {"necks": necks, "pairs": pairs}[job](Path(scratch))
+        for job in sys.argv[1:] or ["designs", "necks", "pairs"]:
+            {"designs": designs, "necks": necks, "pairs": pairs}[job](Path(scratch))

@@ -1,0 +1,79 @@
+"""`dcfg slim` on BCCD and on the aerial set, and the embedded model: their tables in the docs.
+
+    python tests/bench/slimming.py FOLDER
+
+Needs Darknet, and hours. The runs stay in FOLDER, so the same command resumes.
+"""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import embedded_data
+from support.judges import SHARED
+from support.timing import command_cost, heading, row
+
+import darknet_cfg
+
+AERIAL, BCCD = SHARED / "aerial", SHARED / "bccd"
+
+
+def dcfg(command, folder, *paths):
+    return command_cost([*shlex.split(command), *paths], folder)[2]
+
+
+def dense_model(folder):
+    """The embedded model before its sparsity: the first steps of its card."""
+    if not (folder / "tiles").exists():
+        embedded_data.main(folder / "tiles")
+    dcfg("new nano --classes airplane,ship,storage_tank --input 512 -o seeded --force", folder)
+    dcfg("edit seeded.cfg --input 192 -o small --force", folder)
+    dcfg("train small.cfg --data tiles/small --iterations 10000 --learning-rate 0.002", folder)
+    dcfg("edit small-run/best.cfg --input 576x416 -o dense --force", folder)
+
+
+def show(report):
+    models = report["models"]
+    tested, names = models[0]["test_map50"] is not None, [x["name"] for x in models[0]["classes"]]
+    recalls = (f"Recall, {name}" for name in names)
+    heading("Model", "MB", "BFLOPs", "FPS", "mAP50", *["On test"] * tested, *recalls)
+    for x in models:
+        shares = x["map50"], *[x["test_map50"]] * tested, *(y["recall"] for y in x["classes"])
+        costs = f"{x['weights_bytes'] / 1e6:.2f}", f"{x['bflops']:.3f}", f"{x['fps']:,.0f}"
+        row(x["name"], *costs, *(f"{100 * share:.1f}" for share in shares))
+    print(f"\n{report['verdict']}")
+
+
+def embedded():
+    model = darknet_cfg.load()
+    variants = {
+        "As it is": model,
+        "`prune --rate 0.3`": darknet_cfg.prune(model, 0.3),
+        "`twoscale`": darknet_cfg.twoscale(model),
+    }
+    heading(
+        "Embedded model", "MB", "BFLOPs", "mAP50", "mAP50-95", *(f"AP50, {x}" for x in model.names)
+    )
+    for name, network in variants.items():
+        scores = darknet_cfg.eval(network, AERIAL / "val")
+        shares = scores.map50, scores.map, *(x.ap50 for x in scores.classes)
+        costs = f"{network.weights_bytes / 1e6:.2f}", f"{network.bflops:.3f}"
+        row(name, *costs, *(f"{100 * share:.1f}" for share in shares))
+
+
+def main(folder):
+    folder.mkdir(exist_ok=True)
+    embedded()
+    dcfg("new nano --classes 3 --input 256x192 --force", folder)
+    show(json.loads(dcfg("slim nano.cfg --rate 0.5 --iterations 2000 --json --data", folder, BCCD)))
+    dense_model(folder)
+    dcfg("dataset augment --copies 10 -o more --force", folder, AERIAL / "train")
+    options = "--rate 0.5 --batch 8 --sparsity-iterations 1500 --tune-iterations 1500 --json"
+    show(json.loads(dcfg(f"slim dense.cfg --data more {options} --valid", folder, AERIAL / "val")))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
