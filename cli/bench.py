@@ -23,9 +23,7 @@ from .options import (
 from .output import note, say, say_json, say_table
 
 
-@click.command(
-    "bench", epilog=example("dcfg bench yolov4-tiny.cfg", "dcfg bench yolov4-tiny-int8.onnx")
-)
+@click.command("bench", epilog=example("dcfg bench yolov4-tiny.cfg", "dcfg bench --threads 1"))
 @model_arguments
 @engine_option
 @device_option

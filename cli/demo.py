@@ -29,7 +29,7 @@ from .output import note, say, say_json, say_table, table_text
 _SCENES, _SHOWN = 24, 3
 _DRAWN = (
     "The scenes are drawn by dcfg, not photographed, and the model was trained on their like as"
-    " well as on photos. Its scores here are higher than on photos."
+    " well as on photos. Its scores here say little about photos."
 )
 
 
@@ -38,29 +38,35 @@ _DRAWN = (
 @json_option
 def command(output: Path, as_json: bool) -> None:
     """Draw labelled scenes, detect, drop a head, prune, lower for an FPGA, and score. Offline."""
-    model, scenes = load(), output / "scenes"
+    model, scenes = load(), output / "demo-scenes"
     drawn = drawn_samples(np.random.default_rng(2027), _SCENES, *model.net.shape[1:])
     write_dataset(Dataset(Path(EMBEDDED), model.names, ()), scenes, more=drawn, force=True)
     steps = _Steps(quiet=as_json)
     steps.say(f"Drew {_SCENES} labelled scenes in {scenes}. {_DRAWN}")
     pictures = sorted((scenes / "images").iterdir())[:_SHOWN]
-    fewer, pruned = output / "twoscale", output / "pruned"
-    steps.run(infer.command, *pictures, "-o", output / "before")
+    fewer, pruned = output / "demo-twoscale", output / "demo-pruned"
+    steps.run(infer.command, *pictures, "-o", output / "before", shown=slice(5))
     steps.run(twoscale.command, "-o", fewer, "--force")
     steps.run(prune.command, f"{fewer}.cfg", "--rate", 0.3, "-o", pruned, "--force")
-    steps.run(infer.command, *pictures, "-m", f"{pruned}.cfg", "-o", output / "after")
+    steps.run(
+        infer.command, *pictures, "-m", f"{pruned}.cfg", "-o", output / "after", shown=slice(5)
+    )
 
-    lowering = "--bits", 8, "--images", scenes / "images", "-o", output / "hls", "--force"
+    lowering = "--bits", 8, "--images", scenes / "images", "-o", output / "demo-hls", "--force"
     steps.run(emit_hls.command, f"{pruned}.cfg", *lowering)
 
-    paths = {"two-scale": f"{fewer}.cfg", "pruned": f"{pruned}.cfg", "fixed point": f"{output}/hls"}
+    paths = {
+        "two-scale": f"{fewer}.cfg",
+        "pruned": f"{pruned}.cfg",
+        "fixed point": f"{output}/demo-hls",
+    }
     models = {"embedded": model, **{name: open_model(path) for name, path in paths.items()}}
     comparison = Comparison(
         {name: Scored(network_of(x), evaluate(x, scenes)) for name, x in models.items()}
     )
     tables = comparison.costs(), comparison.recalls()
     text = "\n\n".join([*(table_text(*table) for table in tables), _DRAWN])
-    write_files({output / "results.txt": [f"{text}\n".encode()]})
+    write_files({output / "demo-results.txt": [f"{text}\n".encode()]})
     if as_json:
         say_json({"scenes": "drawn", "models": comparison.to_json(), "folder": str(output)})
         return
@@ -68,23 +74,22 @@ def command(output: Path, as_json: bool) -> None:
         say()
         say_table(*table)
     say(
-        f"\nThose scores are on {_SCENES} drawn scenes. The table is in {output / 'results.txt'},"
+        f"\nThose scores are on {_SCENES} drawn scenes. The table is in {output / 'demo-results.txt'},"
         f" and the pictures are like {output / 'after' / (pictures[0].stem + ANNOTATED)}"
     )
 
 
 class _Steps:
-    """Runs other commands as a user would type them, and shows the end of what they say."""
-
-    _LINES = 14
+    """Runs other commands as a user would type them, and shows a part of what they say."""
 
     def __init__(self, quiet: bool) -> None:
         self.say = note if quiet else say
 
-    def run(self, step: click.Command, *arguments: object) -> None:
+    def run(self, step: click.Command, *arguments: object, shown: slice = slice(-13, None)) -> None:
         words = list(map(str, arguments))
         self.say(click.style(f"\n$ dcfg {step.name} {shlex.join(words)}", bold=True))
         with redirect_stdout(io.StringIO()) as said, redirect_stderr(io.StringIO()):
             step.main(words, standalone_mode=False)
         lines = said.getvalue().splitlines()
-        self.say("\n".join(["..."] * (len(lines) > self._LINES) + lines[-self._LINES :]))
+        more = ["..."] * (lines[shown] != lines)
+        self.say("\n".join(more + lines[shown] if shown.start else lines[shown] + more))

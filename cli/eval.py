@@ -35,7 +35,7 @@ from .output import Bars, note, say, say_json, say_table
     "eval",
     epilog=example(
         "dcfg eval yolov4-tiny.cfg --data instances_val2017.json --min-map 0.4",
-        "dcfg eval big.cfg pruned.cfg pruned-int8.onnx pruned-hls --data val --plot pr.png",
+        "dcfg eval yolov4.cfg yolov4-tiny.cfg --data instances_val2017.json --plot pr.png",
     ),
 )
 @click.argument("given", metavar="[CFG [WEIGHTS]]...", nargs=-1, type=PATH)

@@ -22,6 +22,7 @@ from .options import (
     load_model,
     model_arguments,
     together,
+    two_sides,
     words,
 )
 from .output import Bars, note, say, say_json
@@ -42,6 +43,12 @@ schedule_options = together(
     click.option("--epochs", type=_ABOVE_ZERO, help="Passes over the data, instead."),
     click.option("--batch", type=click.IntRange(2, 100_000), help="Pictures per iteration."),
     click.option("--learning-rate", type=_ABOVE_ZERO, help="[default: the cfg's]"),
+    click.option(
+        "--train-input",
+        type=two_sides,
+        metavar="WxH",
+        help="Train at this size, on tiles; validate at the cfg's.",
+    ),
 )
 darknet_options = together(
     click.option(

@@ -117,7 +117,7 @@ def test_the_demo_needs_no_files_and_can_run_twice(dcfg):
     assert text.count("the outputs are unchanged") == 2
     assert "Estimated latency" in text
     assert Path("dcfg-demo/after/scene01.detected.jpg").exists()
-    assert "storage_tank" in Path("dcfg-demo/results.txt").read_text()
+    assert "storage_tank" in Path("dcfg-demo/demo-results.txt").read_text()
 
 
 def test_without_a_model_every_command_takes_the_embedded_one(dcfg, photos):

@@ -244,3 +244,13 @@ def test_without_opencv_reviews_work_and_the_rest_says_what_to_install(dcfg, pro
     for command in ["infer data", "demo", "eval --data data", "dataset check data"]:
         done = outside(command, env=environment)
         assert (done.returncode, "opencv-python-headless" in done.stderr) == (1, True)
+
+
+def test_what_longer_fuzzing_found(dcfg):
+    put("m.cfg", TWO_HEADS.replace("4,5,", "1e999,5,"))
+    assert "an anchor is infinite" in dcfg.error("info m.cfg --json")
+    put("m.cfg", TWO_HEADS), put("m.names", "\ufeffcat\n\ufeffdog\n")
+    assert darknet_cfg.load("m.cfg").names == ("cat", "dog")
+    put("list.txt", "9" * 5000 + ".png\n")
+    with pytest.raises(darknet_cfg.DcfgError, match="is missing"):
+        darknet_cfg.load_dataset("list.txt")

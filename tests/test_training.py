@@ -411,3 +411,6 @@ def test_no_copy_of_a_validation_picture_is_trained_on_and_every_key_is_part_of_
         for x in ({"net.subdivisions": 2}, {"yolo.jitter": 0.2})
     ]
     assert digests[0] == job.digest != digests[1]
+    tiled = planned(seeded(SMALL), "more", replace(options, train_input=16), SILENT)
+    assert (tiled.working.net.shape, tiled.model.net.shape) == ((3, 16, 16), (3, 32, 32))
+    assert tiled.digest != job.digest

@@ -19,7 +19,7 @@ from darknet_cfg.data.layouts import (
 from darknet_cfg.data.rows import LabelFinder, Rows, read_rows
 from darknet_cfg.data.yolo import yolo_sample
 from darknet_cfg.errors import DcfgError, Place
-from darknet_cfg.formats.datafile import read_data_file, start_folder
+from darknet_cfg.formats.datafile import exists, read_data_file, start_folder
 from darknet_cfg.formats.files import IMAGE_SUFFIXES, files_under
 from darknet_cfg.formats.names import read_names
 from darknet_cfg.formats.values import REAL
@@ -94,7 +94,7 @@ def _read(
     finder: LabelFinder,
 ) -> Dataset:
     if not finder.pictures_of:
-        if not (first := next(iter(labels))[0]).exists():
+        if not exists(first := next(iter(labels))[0]):
             raise DcfgError(f"its first picture, {first}, is missing", "correct the paths", path)
         remedy = "labels lie beside the pictures, or in `labels` beside `images`"
         raise DcfgError("no labels found here", remedy, path)

@@ -16,7 +16,8 @@ _ALIASES = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch",
 
 
 def read_names(path: Path) -> tuple[str, ...]:
-    lines = read_text(path, MAX_BYTES, "names file").splitlines()
+    """A byte-order mark may also stand inside, where two files were joined."""
+    lines = read_text(path, MAX_BYTES, "names file").replace("\ufeff", "").splitlines()
     return tuple(filter(None, map(str.strip, lines)))
 
 

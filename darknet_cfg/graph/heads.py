@@ -12,6 +12,7 @@ from darknet_cfg.graph.options import Choice, Flag, Integer, Option, Real
 from darknet_cfg.graph.plain import class_tree
 
 MAX_ANCHORS = 10_000
+_LARGEST_ANCHOR = 1e30  # beyond it, a box is infinite in float32
 NMS_KINDS = ("default", "greedynms", "diounms", "cornersnms")
 
 
@@ -66,6 +67,8 @@ class Head(Layer):
                 "too-large", f"num is over the limit of {MAX_ANCHORS:,}", "correct it", "num"
             )
             self.num = 1
+        if not all(abs(x) < _LARGEST_ANCHOR for x in self.anchors):
+            self.fault("bad-value", "an anchor is infinite", "give it a finite size", "anchors")
         needed = len(self.mask) * self.entries
         if self.source.shape.c != needed:
             self.fault(

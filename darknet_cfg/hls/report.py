@@ -86,7 +86,7 @@ class Report:
         return [
             f"{facts['weights']:,} weights and {facts['biases']:,} biases at {self.bits} bits, in"
             f" {len(layers)} steps"
-            + f"; the heads and {wide} more keep 16 bits" * (self.bits == 8)
+            + f"; the heads{f' and {wide} more' * bool(wide)} keep 16 bits" * (self.bits == 8)
             + f". With the arena they take {self.ddr_bytes / 1e6:,.1f} MB of DDR.",
             f"The largest error is {worst['error']:.2%}, at layer {worst['index']}; the most"
             f" clipping is {clipping['clipped']:.4%}, at layer {clipping['index']}.",

@@ -23,6 +23,7 @@ from darknet_cfg.formats.names import match_names
 from darknet_cfg.formats.values import to_int
 from darknet_cfg.graph.network import Network
 from darknet_cfg.progress import Progress
+from darknet_cfg.rewrite.input_size import Size, with_input
 from darknet_cfg.training import fitting
 from darknet_cfg.training.program import Darknet, find_darknet
 from darknet_cfg.training.sparsity import Scales
@@ -38,6 +39,8 @@ class TrainOptions:
     epochs: float | None = None
     batch: int | None = None
     learning_rate: float | None = None
+    #: The input's size while training, for tiles of the pictures that the model will see whole.
+    train_input: Size | None = None
     #: The strength of the L1 penalty, or "auto" for the one that kills `rate` of the channels.
     sparsity: float | Literal["auto"] = 0.0
     rate: float = 0.3
@@ -95,7 +98,9 @@ class Job:
     def digest(self) -> str:
         """Of all that decides the result. Mini-batches and the computer may change."""
         options = self.options
-        settings = self.iterations, self.batch, options.learning_rate, options.seed
+        # What is at its default is not listed, so a run's digest outlives a new option.
+        sizes = [self.working.net.shape] * bool(options.train_input)
+        settings = self.iterations, self.batch, options.learning_rate, options.seed, *sizes
         graph = [
             sorted((key, line.value) for key, line in x.options.items() if key != "subdivisions")
             for x in self.model.cfg.sections
@@ -104,7 +109,7 @@ class Job:
             [(x.image.name, x.size, x.truths) for x in part.samples]
             for part in (self.training, self.validation)
         ]
-        rounding = [options.round_to] * (options.round_to > 1)  # unlisted at its default
+        rounding = [options.round_to] * (options.round_to > 1)
         sparsity = options.sparsity, options.sparsity == "auto" and options.rate, *rounding
         return digest_of(self.model, [settings, sparsity, graph, labels])
 
@@ -133,6 +138,9 @@ def planned(
     net = fitting.with_batch(model.net.section, options.batch, say)
     if options.learning_rate:
         net = net.set("learning_rate", np.format_float_positional(options.learning_rate))
+    if options.train_input:
+        shape = with_input(model, options.train_input).net.shape
+        net = net.set("width", shape.w).set("height", shape.h)
     iterations = options.iterations or to_int(net.get("max_batches") or "0")
     if options.epochs:
         iterations = math.ceil(options.epochs * len(training.samples) / fitting.batch_of(net))

@@ -93,7 +93,7 @@ class _Run:
             say("This run is complete already.")
             return
         if not (self._folder / staging.LIST).exists():
-            names, shape = job.model.class_names, job.model.net.shape
+            names, shape = job.model.class_names, job.working.net.shape
             staging.stage(job.training, names, shape, self._folder, self._progress)
         added = len(self._patched.network.layers) - len(job.model.layers)
         say(

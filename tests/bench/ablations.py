@@ -25,14 +25,11 @@ RUNS = [
     *((backbone, "lit,dw", 0) for backbone in VARIANTS),
     ("shufflenet", "lit,dw", 1),
     *(("shufflenet", neck, 0) for neck in ("dw", "lit", "keep")),
-    ("keep", "keep", 0),
 ]
 
 
 def untrained(backbone, neck):
     network = darknet_cfg.new("yolov4-narrow", 3, (256, 192), weights=False)
-    if backbone == neck == "keep":
-        return network
     return lightened(network, Design(backbone, neck, width=0.5, depth=0.5)).network
 
 

@@ -70,9 +70,11 @@ def main(folder):
     dcfg("new nano --classes 3 --input 256x192 --force", folder)
     show(json.loads(dcfg("slim nano.cfg --rate 0.5 --iterations 2000 --json --data", folder, BCCD)))
     dense_model(folder)
-    dcfg("dataset augment --copies 10 -o more --force", folder, AERIAL / "train")
-    options = "--rate 0.5 --batch 8 --sparsity-iterations 1500 --tune-iterations 1500 --json"
-    show(json.loads(dcfg(f"slim dense.cfg --data more {options} --valid", folder, AERIAL / "val")))
+    options = (
+        "--train-input 192 --sparsity-iterations 4000 --tune-iterations 6000 --learning-rate 0.0015"
+    )
+    command = f"slim dense.cfg --data tiles/small --rate 0.5 {options} --json --valid"
+    show(json.loads(dcfg(command, folder, AERIAL / "val")))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Poses as AlexeyAB's Darknet, only to fail as it does: `stand_in.py FAILURE detector`."""
+"""Poses as AlexeyAB's Darknet, to fail as it does or to idle: `stand_in.py FAILURE detector`."""
 
 import os
 import sys
@@ -39,6 +39,13 @@ elif failure == "memory":
     sys.exit("CUDA Error: out of memory")
 elif failure == "nothing":
     save(10**6, "final")
+    sys.exit()
+elif failure == "idle":  # goes through the motions, and learns nothing
+    keys = dict(
+        x.split("=") for x in Path(arguments[2]).read_text().split("[")[1].split() if "=" in x
+    )
+    step(int(keys["max_batches"]))
+    save(int(keys["max_batches"]) * int(keys["batch"]), "final")
     sys.exit()
 elif failure == "crash":
     step(1)
