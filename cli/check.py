@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from darknet_cfg.errors import DcfgError
+from darknet_cfg.errors import DcfgError, counted
 from darknet_cfg.review.checking import check
 from darknet_cfg.review.rendering import FORMATS, tally
 from darknet_cfg.review.rule import rules_matching, rules_page
@@ -69,7 +69,10 @@ def command(
     if text := FORMATS["json" if as_json else style](report.diagnostics):
         say(text)
     fixed = f"; fixed {report.fixed}" * bool(report.fixed)
-    files = f"{report.files} file{'s' * (report.files != 1)}"
-    note(f"Checked {files}: {tally(report.diagnostics)}{fixed}.")
+    if not (report.files or only_darknet):
+        note(
+            "warning: no Darknet file is there. Folders that dcfg wrote count only if they are named."
+        )
+    note(f"Checked {counted(report.files, 'file')}: {tally(report.diagnostics)}{fixed}.")
     if report.failed:
         raise SystemExit(1)

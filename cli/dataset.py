@@ -111,7 +111,7 @@ def augment(
     **how: Any,
 ) -> None:
     """Add changed copies of each training picture, and draw some in DIR.preview.jpg."""
-    from darknet_cfg.compress.labelling import contact_sheet
+    from darknet_cfg.compress.contact_sheet import contact_sheet
 
     kinds = words(only.lower())
     if not kinds or not set(kinds) <= set(KINDS):

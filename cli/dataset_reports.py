@@ -16,6 +16,7 @@ from darknet_cfg.data.splitting import leaks
 from darknet_cfg.data.survey import size_plot, survey
 from darknet_cfg.errors import counted
 from darknet_cfg.formats.files import require_writable, write_files
+from darknet_cfg.markdown import printable
 from darknet_cfg.rewrite.retargeting import Edits
 
 from .options import (
@@ -70,7 +71,7 @@ def _say_survey(report: dict[str, Any]) -> None:
         if x["severity"] != "note" or listed[x["kind"]] <= _SHOWN_NOTES:
             place, remedy = x["path"] + f":{x['line']}" * bool(x["line"]), x["help"]
             line = f"{place}: {x['severity']}: {x['message']}" + f"; {remedy}" * bool(remedy)
-            lines.append("".join(filter(str.isprintable, line)))
+            lines.append(printable(line))
     if lines:
         say("\n".join(lines) + "\n")
     rows = [(x["name"], f"{x['objects']:,}", f"{x['pictures']:,}") for x in report["classes"]]

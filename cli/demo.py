@@ -74,8 +74,9 @@ def command(output: Path, as_json: bool) -> None:
         say()
         say_table(*table)
     say(
-        f"\nThose scores are on {_SCENES} drawn scenes. The table is in {output / 'demo-results.txt'},"
-        f" and the pictures are like {output / 'after' / (pictures[0].stem + ANNOTATED)}"
+        f"\nThose scores are on {_SCENES} drawn scenes. The table is in"
+        f" {output / 'demo-results.txt'}, and the pictures are like"
+        f" {output / 'after' / (pictures[0].stem + ANNOTATED)}"
     )
 
 

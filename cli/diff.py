@@ -4,37 +4,29 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.cfg import MAX_BYTES, decode_cfg, read_cfg
+from darknet_cfg.formats.cfg import MAX_BYTES, read_cfg
 from darknet_cfg.formats.files import read_bytes
 from darknet_cfg.graph.network import Network, load_companions
-from darknet_cfg.review.checking import model_of, unreadable
+from darknet_cfg.review.checking import model_of
 from darknet_cfg.review.diff_rendering import diff_markdown, diff_text
 from darknet_cfg.review.diffing import Difference, compare_models, gated, with_arrays
 from darknet_cfg.review.discovery import is_darknet
+from darknet_cfg.review.history import compare_versions, differences_since
 from darknet_cfg.review.rendering import FORMATS
-from darknet_cfg.review.rule import Diagnostic
 from darknet_cfg.review.rules.gates import Gates
 from darknet_cfg.review.settings import Configs, Settings
 
-from .options import PATH, Number, example
+from .options import PATH, Number, Percent, example
 from .output import note, say, say_json
 from .reviews import format_options, rule_options
 
 _MAX_PICTURES = 8
-
-
-class Percent(Number):
-    name = "percent"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return super().convert(str(value).removesuffix("%"), param, ctx)
 
 
 @click.command(
@@ -50,6 +42,7 @@ class Percent(Number):
 @click.option("--max-size", type=Number(0), metavar="MB", help="Fail above this size of weights.")
 @click.option("--max-growth", type=Percent(0), help="Fail if size or BFLOPs grow by more.")
 @click.option("--require-compatible", is_flag=True, help="Fail unless the old weights still fit.")
+@click.option("--strict", is_flag=True, help="Fail on new warnings too.")
 @format_options
 @rule_options
 @click.option("--git-driver", is_flag=True, help="Take the arguments that git gives a diff driver.")
@@ -63,6 +56,7 @@ def command(
     max_size: float | None,
     max_growth: float | None,
     require_compatible: bool,
+    strict: bool,
     style: str,
     as_json: bool,
     select: Sequence[str] | None,
@@ -79,7 +73,7 @@ def command(
     if base is not None:
         if old_weights or new_weights or images:
             raise click.UsageError("--base compares cfgs alone; name OLD and NEW for weights.")
-        differences = _since(base, paths, configs)
+        differences = differences_since(base, paths, configs)
     elif len(paths) == 2:
         difference, remarks = _two_files(paths, (old_weights, new_weights), images, configs)
         differences = [difference]
@@ -98,7 +92,7 @@ def command(
         say("\n\n".join(render(x, sentences) for x in differences) or "No Darknet cfg changed.")
     elif text := FORMATS[style](diagnostics):
         say(text)
-    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+    if any(diagnostic.severity in ("error", *["warning"] * strict) for diagnostic in diagnostics):
         raise SystemExit(1)
 
 
@@ -147,34 +141,6 @@ def _divergence(difference: Difference, old: Network, new: Network, images: Path
     return {"layer": layer.index, "difference": largest, "message": message}
 
 
-def _since(base: str, paths: Sequence[Path], configs: Configs) -> list[Difference]:
-    from darknet_cfg.review.history import changed_cfgs
-
-    return [
-        _versions(old, new, configs)
-        for old, new in changed_cfgs(base, paths)
-        if not any(x and configs.for_file(x.path).excludes(x.path) for x in (old, new))
-    ]
-
-
-def _versions(
-    old: tuple[Path, bytes] | None, new: tuple[Path, bytes] | None, configs: Configs
-) -> Difference:
-    """A side that is no cfg at all counts as absent; if it is the new one, that is an error."""
-    path = (new or old or (Path(),))[0]
-    settings, models = configs.for_file(path), []
-    errors: list[Diagnostic] = []
-    for version in (old, new):
-        try:
-            document = version and decode_cfg(version[1], str(version[0]))
-        except DcfgError as error:
-            document, errors = None, unreadable(error, settings) if version is new else errors
-        # Both sides get today's companions, so that only a mismatch that the edit made is new.
-        models.append(model_of(document, path, settings) if document else None)
-    difference = compare_models(models[0], models[1], settings)
-    return replace(difference, path=path, diagnostics=[*errors, *difference.diagnostics])
-
-
 def _drive(arguments: Sequence[Path], configs: Configs) -> None:
     """Always exits with 0, since anything else would end git's whole diff."""
     if len(arguments) not in (7, 9):  # git passes the path alone during a merge conflict
@@ -185,7 +151,7 @@ def _drive(arguments: Sequence[Path], configs: Configs) -> None:
         old, new = (read_bytes(arguments[i], MAX_BYTES, "cfg") for i in (1, 4))
         if any(is_darknet("any.cfg", content) for content in (old, new)):
             versions = [(n, x) if x else None for n, x in zip(names, (old, new), strict=True)]
-            difference = _versions(versions[0], versions[1], configs)
+            difference = compare_versions(versions[0], versions[1], configs)
             say(diff_text(difference) + "\n")
             if difference.changes or not (old and new):
                 return

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from darknet_cfg.hls.design import BOARDS
-from darknet_cfg.hls.project import MEGAHERTZ, emit_hls
+from darknet_cfg.hls.project import BOARD, MEGAHERTZ, emit_hls
 
 from .options import (
     PATH,
@@ -35,10 +35,10 @@ from .output import Bars, say, say_json
 @model_arguments
 @click.option("--bits", type=click.Choice([16, 8]), default=16, show_default=True)
 @click.option("--images", type=PATH, metavar="DIR", help="Unlabelled photos to calibrate on.")
+@click.option("--board", type=click.Choice(list(BOARDS), False), help=f"[default: {BOARD}]")
 @click.option(
-    "--board", type=click.Choice(list(BOARDS), False), default="pynq-z2", show_default=True
+    "--clock", type=Number(1, 250), metavar="MHZ", help=f"At most.  [default: {MEGAHERTZ}]"
 )
-@click.option("--clock", type=Number(1, 250), default=MEGAHERTZ, metavar="MHZ", show_default=True)
 @click.option(
     "--array", type=two_sides, metavar="LxC", help="Lanes and columns.  [default: the fastest]"
 )
@@ -66,4 +66,6 @@ def command(
         return
     say("\n".join(report.sentences()))
     say(f"Wrote {folder}; report.md there has each layer, and README.md the way to the board.")
+    if options["like"]:
+        say(f"It runs on dcfg.bit and dcfg.hwh of {options['like']}.")
     say(f"Check it: {shlex.join(['make', '-C', str(folder), 'test'])}")

@@ -17,7 +17,7 @@ from darknet_cfg.models import is_compiled
 
 from .options import (
     PATH,
-    Number,
+    Percent,
     detector_options,
     device_option,
     example,
@@ -25,10 +25,16 @@ from .options import (
     json_option,
     load_runnable,
     names_option,
+    say_caveat,
     the_embedded_model,
     tile_options,
 )
 from .output import Bars, note, say, say_json, say_table
+
+
+def _share(text: str) -> float:
+    number = float(Percent(0, 100).convert(text, None, None))
+    return number / 100 if number > 1 or text.endswith("%") else number
 
 
 @click.command(
@@ -48,8 +54,9 @@ from .output import Bars, note, say, say_json, say_table
 @click.option("--plot", type=PATH, metavar="FILE.png", help="Draw precision against recall.")
 @click.option(
     "--min-map",
-    type=Number(0, 100),
-    help="Fail below this mAP50: a share of 1, or above 1 a percentage.",
+    metavar="SHARE",
+    type=_share,
+    help="Fail below this mAP50, such as 0.4 or 40%.",
 )
 @click.option("--force", is_flag=True, help="Replace the plot if it exists.")
 @json_option
@@ -75,6 +82,8 @@ def command(
     require_writable([plot] if plot else [], force=force, option="--plot")
     pairs = _pairs(given or [the_embedded_model()])
     models = {name: load_runnable(*pair, names) for name, pair in pairs.items()}
+    for model in models.values():
+        say_caveat(model)
     dataset = read_for_scoring(data, images)
     pictures = (x.image for x in dataset.samples if plot and plot.exists())
     require_writable([plot] if plot else [], force=True, inputs=pictures, option="--plot")
@@ -97,10 +106,14 @@ def command(
         _say_several(results)
     else:
         _say_one(first)
-    least = (min_map or 0) / (100 if (min_map or 0) > 1 else 1)
     for name, result in results.items():
-        if result.map50 < least:
-            cause = f"its mAP50 of {100 * result.map50:.2f} is below --min-map {100 * least:g}"
+        if min_map and result.only_in_model and result.only_in_data:
+            cause = (
+                f"--min-map cannot judge it: the data's {result.only_in_data[0]} may be misspelt"
+            )
+            raise DcfgError(cause, "give both sides the same names, as with --names", name)
+        if min_map and result.map50 < min_map:
+            cause = f"its mAP50 of {100 * result.map50:.2f} is below --min-map {100 * min_map:g}%"
             raise DcfgError(cause, at=name)
 
 

@@ -24,6 +24,7 @@ from .options import (
 )
 from .output import Bars, megabytes, say, say_json
 
+_ENOUGH_PICTURES = 10
 _WORTHWHILE = 1.1  # times as fast
 
 
@@ -111,10 +112,12 @@ def _say_integers(found: Integers) -> None:
         + "."
     )
     say(str(found.fidelity))
-    if (found.fidelity.agreement or 1) < READY_AGREEMENT:
+    if found.fidelity.agreement is not None and found.fidelity.agreement < READY_AGREEMENT:
         say("That is low: score the file with `dcfg eval` before you rely on it.")
+    elif found.fidelity.pictures < _ENOUGH_PICTURES:
+        say("So few pictures say little: score the file with `dcfg eval`.")
     before, after = found.latency_ms.values()
     gain = f"{before / after:.1f}x as fast"
     if before < _WORTHWHILE * after:
-        gain = "so int8 is no faster here, only smaller"
+        gain = "so int8 is " + ("slower here" if after > _WORTHWHILE * before else "no faster here")
     say(f"Measured here: {after:.2f} ms against {before:.2f} in float32, {gain}.")

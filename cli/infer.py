@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import signal
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import Any
 
 import click
@@ -21,7 +23,15 @@ from darknet_cfg.rewrite.classes import class_numbers
 from darknet_cfg.runtime.detector import Detector
 from darknet_cfg.runtime.drawing import annotated
 from darknet_cfg.runtime.engines import network_of
-from darknet_cfg.runtime.frames import Frame, Source, frame_count, frames_of, sources_in
+from darknet_cfg.runtime.frames import (
+    ANNOTATED_VIDEO,
+    Frame,
+    Source,
+    frame_count,
+    frames_of,
+    sources_in,
+    videos_under,
+)
 from darknet_cfg.runtime.threads import Sharing, in_parallel
 
 from . import sinks
@@ -33,11 +43,14 @@ from .options import (
     json_option,
     load_runnable,
     model_options,
+    say_caveat,
     tile_options,
     words,
 )
 from .output import Bars, note, say, say_json, say_table
 from .sinks import Result
+
+_LARGE = 6_000_000  # pixels
 
 
 @click.command(
@@ -53,6 +66,7 @@ from .sinks import Result
 @model_options
 @detector_options
 @device_option
+@click.option("--threads", type=click.IntRange(1, 1024), help="[default: the usable cores]")
 @tile_options
 @click.option("--classes", multiple=True, metavar="A,B", help="Report only these.")
 @click.option(
@@ -82,6 +96,7 @@ def command(
     tile_size: tuple[int, int] | None,
     classes: Sequence[str],
     top: int,
+    threads: int | None,
     output: Path | None,
     labels: Path | None,
     coco: Path | None,
@@ -98,21 +113,32 @@ def command(
     """
     if ids and not coco:
         raise click.UsageError("--ids goes with --coco.")
+    if coco and coco.suffix.lower() != ".json":
+        raise click.UsageError("--coco takes the name of a .json file.")
     sources, model = sources_in(given), load_runnable(cfg, weights, names)
     network, live = network_of(model), any(x.kind == "camera" for x in sources)
     if not network.heads and any((output, labels, coco, show, classes, tile, tile_size)):
         raise DcfgError("a classifier finds no boxes", "leave out -o and the like", cfg)
-    inputs = [*map(Path, given), *network.files.values(), *([ids] if ids else [])]
+    for folder in (x for x in map(Path, given) if x.is_dir()):
+        if left := set(map(str, videos_under(folder))) - {x.name for x in sources}:
+            note(f"Name the videos in {folder} to have them done too, such as {min(left)}")
+    if ids and any(x.kind != "picture" for x in sources):
+        raise click.UsageError("--ids is for pictures; a video's frames have none.")
+    inputs = [*(Path(x.name) for x in sources), *network.files.values(), *([ids] if ids else [])]
     _require_room(sources, inputs, output, labels)
     require_writable([coco] if coco else [], force=force, inputs=inputs, option="--coco")
     total = sum(map(frame_count, sources))
     sharing = Sharing.among(1 if live else total)  # a camera's frames must not wait in a queue
+    if threads:
+        sharing = Sharing(threads, 1)
+    say_caveat(model)
     detector = Detector(model, tile=tile_size or tile, threads=sharing.threads, **options)
     wanted = class_numbers(network, words(*classes)) if classes else None
     look = _Look(detector, threshold, nms, wanted, top, output, show)
 
-    failed = 0
+    failed, stopped, largest = 0, False, 0
     with ExitStack() as stack:
+        stack.enter_context(_ending_as_ctrl_c())
         takers: list[sinks.Sink] = [_say_json if as_json else _say_result]
         if show:
             takers.append(stack.enter_context(sinks.window()))
@@ -133,11 +159,20 @@ def command(
                     note(f"Error: {result}")
                     failed += 1
                     continue
+                largest = max(largest, result.record["width"] * result.record["height"])
                 for take in takers:
                     take(result)
         except KeyboardInterrupt:
-            if not (live or show):  # for which it is the usual way to end
-                raise
+            stopped = not (live or show)  # for those it is the usual way to end
+    if stopped:
+        note("Stopped. The files hold what was done until now.")
+        raise click.Abort
+    if (
+        network.heads
+        and not (tile or tile_size)
+        and largest > max(_LARGE, 16 * math.prod(network.net.shape[1:]))
+    ):
+        note("A picture is far larger than the network's input. For small objects, try --tile.")
     if output and failed < len(sources):
         note(f"Annotated results are in {output}")
     if failed:
@@ -185,10 +220,25 @@ class _Look:
         return Result(frame, record | {"detections": found.records(names)}, marked)
 
 
+@contextmanager
+def _ending_as_ctrl_c() -> Iterator[None]:
+    """A service is stopped by SIGTERM, and its recording must still be closed."""
+    usual = (
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if current_thread() is main_thread()
+        else None
+    )
+    try:
+        yield
+    finally:
+        if usual is not None:
+            signal.signal(signal.SIGTERM, usual)
+
+
 def _frames(sources: Sequence[Source]) -> Iterator[Frame | DcfgError]:
     for source in sources:
         try:
-            yield from frames_of(source)
+            yield from frames_of(source, Bars())
         except DcfgError as error:
             yield error
 
@@ -200,7 +250,7 @@ def _require_room(
         if folder and folder.exists() and not folder.is_dir():
             raise DcfgError("this is a file", f"{option} takes a folder", folder)
     if output:
-        suffixes = {"picture": ANNOTATED, "video": sinks.ANNOTATED_VIDEO}
+        suffixes = {"picture": ANNOTATED, "video": ANNOTATED_VIDEO}
         made = (output / (x.stem + suffixes[x.kind]) for x in sources if x.kind in suffixes)
         require_writable(made, force=True, inputs=inputs)
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from darknet_cfg.errors import DcfgError
+from darknet_cfg.errors import DcfgError, closest
 
 # A command's module is imported only when it runs, so its summary has to stand here.
 COMMANDS = {
@@ -49,6 +49,17 @@ class Commands(click.Group):
             f"{__package__}.{cmd_name.replace('-', '_')}"
         ).command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if (
+            args[0] not in COMMANDS
+            and not ctx.resilient_parsing
+            and (meant := closest(args[0], COMMANDS))
+        ):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {meant!r}?")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

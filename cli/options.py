@@ -14,6 +14,7 @@ import click
 from darknet_cfg.catalogue import embedded_cfg, located
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.cfg import read_cfg
+from darknet_cfg.formats.files import MARK
 from darknet_cfg.formats.names import read_names
 from darknet_cfg.formats.values import REAL
 from darknet_cfg.graph.misreadings import misreadings
@@ -41,6 +42,13 @@ class Number(click.FloatRange):
         if not math.isfinite(number):
             self.fail(f"{value} is not a finite number.", param, ctx)
         return number
+
+
+class Percent(Number):
+    name = "percent"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(str(value).removesuffix("%"), param, ctx)
 
 
 def two_sides(text: str) -> tuple[int, int]:
@@ -181,6 +189,11 @@ def wanted_classes(classes: str | None, names: Path | None) -> int | list[str] |
     return typed if listed is None else listed
 
 
+def say_caveat(model: Model) -> None:
+    if not isinstance(model, Network) and model.caveat:
+        note(f"warning: {model.network.cfg.path}: {model.caveat}")
+
+
 def load_runnable(cfg: Path, weights: Path | None, names: Path | None) -> Model:
     """Also what `export` and `emit-hls` wrote."""
     if not is_compiled(cfg):
@@ -197,6 +210,10 @@ def load_model(
     cfg: Path, weights: Path | None, names: Path | None, *, partial: bool = False
 ) -> Network:
     """Load a model, first warning of misread lines: they often explain an error that follows."""
+    for path in filter(is_compiled, filter(None, (cfg, weights))):
+        if path.is_file() or (path / MARK).exists():
+            cause = "this takes one cfg and its weights, not what export or emit-hls made of them"
+            raise DcfgError(cause, "`dcfg eval` compares several models", path)
     cfg, weights = located(cfg, weights, Bars())
     network = Network(read_cfg(cfg))
     found = list(misreadings(network.cfg))

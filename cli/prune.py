@@ -183,7 +183,7 @@ def _latency(pruner: Pruner, pruned: Pruned) -> dict[str, float] | None:
     """Not for the gamma method without pictures, which would take longer over this than its job."""
     if pruner.options.method == "gamma" and pruned.fidelity is None:
         return None
-    from darknet_cfg.compress.fidelity import latencies_ms
+    from darknet_cfg.runtime.timing import latencies_ms
 
     before, after = latencies_ms([pruner.whole, pruned.network])
     return {"before": before, "after": after}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,16 +13,14 @@ import cv2
 
 from darknet_cfg.data.coco import ResultIds, result_rows
 from darknet_cfg.data.dataset import Sample, Truth
+from darknet_cfg.data.layouts import NAMES_FILE
 from darknet_cfg.data.yolo import yolo_text
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Image
 from darknet_cfg.formats.files import drafted, require_writable, write_files
 from darknet_cfg.formats.names import names_to_bytes
-from darknet_cfg.runtime.frames import Frame, Source
+from darknet_cfg.runtime.frames import ANNOTATED_VIDEO, Frame, Source
 
-ANNOTATED_VIDEO = ".detected.mp4"
-
-_NAMES_FILE = "classes.txt"
 _WINDOW_SIDE = 1200
 
 
@@ -70,7 +69,7 @@ def _video(path: Path, fps: float, first: Image) -> Iterator[cv2.VideoWriter]:
 
 def labels(folder: Path, sources: Sequence[Source], names: Sequence[str], force: bool) -> Sink:
     """A YOLO text file for each picture or frame."""
-    listing, content = folder / _NAMES_FILE, names_to_bytes(names)
+    listing, content = folder / NAMES_FILE, names_to_bytes(names)
     firsts = [_label_path(folder, Frame(x, None if x.kind == "picture" else 0)) for x in sources]
     if listing in firsts:
         raise DcfgError("a picture's labels would get this file's name", "rename it", listing)
@@ -98,12 +97,13 @@ def _label_path(folder: Path, frame: Frame) -> Path:
 def coco_results(path: Path, ids: ResultIds) -> Iterator[Sink]:
     with drafted(path) as draft, draft.open("w") as file:
         file.write("[")
+        commas = chain([""], repeat(","))
 
         def take(result: Result) -> None:
             source, number = result.frame[:2]
             image_id = ids.image(Path(source.name), source.stem, number)
             for row in result_rows(image_id, result.record["detections"], ids):
-                file.write(("," if file.tell() > 1 else "") + "\n" + json.dumps(row))
+                file.write(f"{next(commas)}\n{json.dumps(row)}")
 
         yield take
         file.write("\n]\n")

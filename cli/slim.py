@@ -32,7 +32,7 @@ _ITERATIONS = click.IntRange(0, 10**8)
     "--rate",
     type=Number(0, 1, min_open=True, max_open=True),
     required=True,
-    help="Remove this share of the channels.",
+    help="Remove at least this share of the channels.",
 )
 @click.option(
     "--iterations",
@@ -73,7 +73,7 @@ def command(
 
     The same command resumes. A stage that does not apply is skipped, with the reason.
     """
-    if options["iterations"] and options["epochs"]:
+    if options["iterations"] is not None and options["epochs"]:
         raise click.UsageError("Give --iterations or --epochs, not both.")
     network = load_model(cfg, weights, names, partial=True)
     try:

@@ -88,7 +88,7 @@ def command(
 
 
 def _objects(network: Network, head: Head, data: Path, images: Path | None) -> tuple[int, int]:
-    from darknet_cfg.compress.labelling import objects_of
+    from darknet_cfg.compress.ownership import objects_of
     from darknet_cfg.data.settling import load_dataset
 
     return objects_of(head, network, load_dataset(data, images, Bars()))

@@ -1,4 +1,7 @@
-"""The models that need no path: the embedded one, and the official ones, which are fetched once."""
+"""The models that need no path: the embedded one, and the official ones, which are fetched once.
+
+pooch would log by itself, where this library never prints, and has no hook for our progress bars.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +38,8 @@ def located(
         weights = weights or fetched(f"{name}.weights", progress)
         cfg = fetched(f"{name}.cfg", progress)
         fetched(official()["models"][name], progress, cfg.with_suffix(".names").name)
+    elif not cfg.exists() and (meant := Path(f"{cfg}.cfg")).is_file():
+        raise DcfgError("there is no such file", f"did you mean {meant}?", cfg)
     return cfg, weights
 
 

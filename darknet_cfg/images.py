@@ -92,12 +92,11 @@ def pictures_at(source: Path) -> list[Path]:
     return paths
 
 
-def read_image(path: StrPath, *, upright: bool = True) -> Image:
-    """8-bit RGB, whatever the file's suffix says. `upright` applies its EXIF rotation."""
+def read_image(path: StrPath) -> Image:
+    """8-bit RGB, whatever the file's suffix says. Its EXIF rotation is applied."""
     content = np.frombuffer(read_bytes(Path(path), MAX_BYTES, "picture"), np.uint8)
-    flags = cv2.IMREAD_COLOR | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
     try:
-        bgr = cv2.imdecode(content, flags)
+        bgr = cv2.imdecode(content, cv2.IMREAD_COLOR)
     except cv2.error as error:
         if "CV_IO_MAX_IMAGE" in str(error):
             cause = f"this picture is over the limit of {MAX_PIXELS:,} pixels"

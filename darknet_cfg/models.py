@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from darknet_cfg.catalogue import is_official
-from darknet_cfg.formats.files import StrPath
+from darknet_cfg.formats.files import MARK, StrPath
 from darknet_cfg.graph.network import load
 
 if TYPE_CHECKING:
@@ -28,5 +28,5 @@ def open_model(path: StrPath | None = None) -> Model:
 
 def is_compiled(path: Path) -> bool:
     if path.is_dir():  # a folder that only happens to have an official name is no model
-        return (path / "manifest.json").exists() or not is_official(path)
+        return (path / MARK).exists() or not is_official(path)
     return path.suffix.lower() == ".onnx"

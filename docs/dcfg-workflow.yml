@@ -4,7 +4,7 @@ name: Darknet cfgs
 
 on:
   pull_request:
-    paths: ["**.cfg"]
+    paths: ["**.cfg", "**.weights", "**.names", "**.data"]
 
 permissions:
   contents: read
@@ -16,6 +16,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
+          lfs: true
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,16 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.networks import conv, head, net, random_detector, section, seeded, with_arrays
+from support.networks import (
+    TWO_HEADS,
+    conv,
+    head,
+    net,
+    random_detector,
+    section,
+    seeded,
+    with_arrays,
+)
 from test_check_rules import GOOD
 
 import darknet_cfg
@@ -278,3 +288,42 @@ def test_named_weights_are_the_ones_that_the_rules_check(dcfg):
     Path("new.weights").write_bytes(Path("old.weights").read_bytes())
     assert "weights-size" in dcfg("diff old.cfg new.cfg", code=1).stdout
     assert dcfg.json("diff old.cfg new.cfg --new-weights right.weights")["diagnostics"] == []
+
+
+def test_base_sees_companions_links_and_files_that_leave_an_excluded_folder(dcfg):
+    def git(words):
+        identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+        subprocess.run(["git", *identity, *words.split()], check=True, capture_output=True)
+
+    def failing(options=""):
+        report = json.loads(dcfg(f"diff --base HEAD --json {options}", code=1).stdout)
+        git("reset --hard")
+        return {x["code"] for file in report["files"] for x in file["diagnostics"]}
+
+    replace(seeded(TWO_HEADS), names=("a", "b")).save("m")
+    Path("m.data").write_text("classes=2\nnames=m.names\n")
+    Path("plain.cfg").write_text(TWO_HEADS)
+    Path("plain.data").write_text("classes=2\n")
+    Path("wide.cfg").write_text(TWO_HEADS.replace("filters=24", "filters=32"))
+    Path("current.cfg").symlink_to("m.cfg")
+    Path("old").mkdir()
+    Path("old/b.cfg").write_text(TWO_HEADS.replace("classes=2", "classes=3"))
+    Path("pyproject.toml").write_text('[tool.dcfg]\nexclude = ["old"]\n')
+    git("init"), git("add ."), git("commit -m a")
+
+    Path("m.weights").write_bytes(Path("m.weights").read_bytes()[:999])
+    assert "D502" in dcfg("check .", code=1).stdout  # although a link to its cfg sorts first
+    assert failing() == {"D502"}
+    Path("m.names").write_text("a\n")
+    assert failing() == {"D505", "D605"}
+    Path("plain.cfg").write_text(TWO_HEADS.replace("classes=2", "classes=3").replace("=14", "=16"))
+    assert "D605" in failing()
+    Path("current.cfg").unlink(), Path("current.cfg").symlink_to("wide.cfg")
+    assert "D803" in failing("--require-compatible")
+    git("mv old/b.cfg b.cfg")
+    assert "D201" in failing()
+    Path("plain.cfg").write_text(TWO_HEADS.replace("leaky", "leakey", 1))
+    dcfg("diff --base HEAD")
+    assert failing("--strict")
+    Path("plain.cfg").write_text(TWO_HEADS.replace("filters=24", "<<<<<<< HEAD\nfilters=24"))
+    assert "D100" in failing()

@@ -32,8 +32,8 @@ from darknet_cfg.compress.drift import can_run
 from darknet_cfg.exporting import exporter
 from darknet_cfg.exporting.integers import MISH_GATE
 from darknet_cfg.graph.activations import activate, logistic
+from darknet_cfg.graph.network import largest_stride
 from darknet_cfg.images import read_image, write_image
-from darknet_cfg.rewrite.input_size import largest_stride
 from darknet_cfg.runtime.nms import suppress
 from darknet_cfg.runtime.preprocessing import to_input
 
@@ -157,7 +157,7 @@ def test_every_upstream_detector_that_runs_exports(tmp_path, cfg):
     """The smaller ones, on a small input. `tests/bench/exports.py` takes them as they are."""
     try:
         whole = darknet_cfg.load(cfg)
-        step = largest_stride(whole) if whole.heads else pytest.skip("a classifier")
+        step = largest_stride(whole.layers) if whole.heads else pytest.skip("a classifier")
         network = darknet_cfg.edit(whole, input=2 * step)
         network = darknet_cfg.seeded(network) if network.params < 1.5e7 else pytest.skip("large")
     except darknet_cfg.DcfgError:

@@ -187,6 +187,15 @@ def test_the_test_bench_can_fail(hostile, tmp_path, path, cause):
     assert cause in make(copy, "test", fails=True)
 
 
+def test_the_pynq_driver_reads_pictures(hostile, photos):
+    make(hostile, "build/libstand_in.so")
+    command = [sys.executable, "test/run_pynq.py", photos / "3.png"]
+    said = subprocess.check_output(command, cwd=hostile, text=True)
+    assert len(said.splitlines()) == len(
+        darknet_cfg.infer(darknet_cfg.open_model(hostile), photos / "3.png")
+    )
+
+
 def test_it_is_clean_under_the_sanitizers(hostile):
     assert "PASSED" in make(hostile, "test-sanitized")
 
@@ -213,7 +222,7 @@ def test_the_tcl_parses_and_names_files_that_exist(hostile):
         ).stdout.splitlines()
         for name in ("hls", "vivado")
     }
-    assert "set_part xc7z020clg400-1" in said["hls"]
+    assert {"set_part xc7z020clg400-1", "set_top dcfg_engine"} < set(said["hls"])
     assert said["hls"][-1].startswith("export_design")
     assert said["vivado"][-1].startswith("write_hw_platform")
     added = [x.replace("-tb ", "").split()[1] for x in said["hls"] if x.startswith("add_files")]
@@ -312,9 +321,11 @@ def test_a_pruned_network_runs_on_the_same_engine(dcfg, photos):
     network = seeded(TWO_HEADS, dead=0.4)
     network.save("m")
     darknet_cfg.prune(network, 0.3).save("pruned")
-    dcfg("emit-hls m.cfg --bits 8 --array 8x16 -o first --images", photos)
+    dcfg(
+        "emit-hls m.cfg --bits 8 --array 8x16 --board ax7020 --clock 100 -o first --images", photos
+    )
     dcfg("emit-hls pruned.cfg --like first -o second --images", photos)
-    for name in ("include/dcfg_engine_config.h", "engine/engine.cpp"):
+    for name in ("include/dcfg_engine_config.h", "engine/engine.cpp", "scripts/settings.tcl"):
         assert Path("first", name).read_bytes() == Path("second", name).read_bytes()
     assert "bit for bit" in make("second", "test", "OPTIMISE=-O1")
 
@@ -325,6 +336,7 @@ def test_a_pruned_network_runs_on_the_same_engine(dcfg, photos):
         (section("avgpool") + section("scale_channels", from_=-2), "layer 1 [avgpool]"),
         (conv(4, 3, dilation=2), "no dilation"),
         (conv(4, 9), "up to 7x7"),
+        (conv(4, 3, pad=0, padding=260), "pads by up to"),
         (conv(4, 3, "selu"), "no selu"),
         (section("upsample", stride=3), "enlarges by"),
         (section("reorg", stride=2), "no such layer"),

@@ -101,7 +101,9 @@ def test_a_camera_runs_until_ctrl_c_and_keeps_what_it_recorded(dcfg, monkeypatch
     monkeypatch.setattr(frames.cv2, "VideoCapture", lambda x: Camera() if x == 0 else real(x))
     found = lines(dcfg("infer 0 --json -o out"))
     assert 5 <= len(found) <= 7
-    assert real("out/camera.detected.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == len(found)
+    assert real(str(*Path("out").glob("camera-*.detected.mp4"))).get(
+        cv2.CAP_PROP_FRAME_COUNT
+    ) == len(found)
 
 
 def test_a_broken_video_is_named_and_the_other_sources_are_done(dcfg, scenes):
@@ -300,3 +302,32 @@ def test_the_official_list_agrees_with_the_real_files(shared):
     for name in listed["models"]:
         size = darknet_cfg.load(real[f"{name}.cfg"]).weights_bytes
         assert listed["files"][f"{name}.weights"]["bytes"] == size
+
+
+def test_a_folder_of_videos_a_cut_one_and_a_picture_named_as_the_output(dcfg, scenes):
+    Path("card").mkdir()
+    film("card/a.avi", 20)
+    Path("card/a.avi").write_bytes(Path("card/a.avi").read_bytes()[:300_000])
+    assert "of 20 frames" in dcfg("infer card").stderr
+    shutil.copy("scenes/images/scene01.jpg", "card")
+    assert "card/a.avi" in dcfg("infer card").stderr
+    dcfg("infer card --coco card/scene01.jpg --force", code=2)
+
+
+def test_sigterm_closes_the_video_with_what_was_done(dcfg):
+    film("clip.avi", 400)
+    command = [Path(sys.executable).with_name("dcfg"), "infer", "clip.avi", "-o", "out", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.terminate()
+        process.communicate()
+    assert process.returncode == 1
+    assert 0 < cv2.VideoCapture("out/clip.detected.mp4").get(cv2.CAP_PROP_FRAME_COUNT) < 400
+
+
+def test_a_misspelt_class_cannot_pass_the_gate_and_nms_in_a_graph_is_named(dcfg, scenes):
+    Path("typo.names").write_text("airplane\nships\nstorage_tank\n")
+    assert "may be misspelt" in dcfg.error("eval --names typo.names --data scenes --min-map 40%")
+    dcfg("export --nms")
+    assert "a threshold of its own" in dcfg("eval aerial-nano.onnx --data scenes").stderr
+    assert "one cfg and its weights" in dcfg.error("info aerial-nano.onnx")

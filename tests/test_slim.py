@@ -68,6 +68,14 @@ def test_the_recipe_shrinks_resumes_and_keeps_what_still_fits(dcfg, slim, real):
     assert "Training for" not in dcfg(f"{command} --rate 0.5").stderr
     assert "--force" in dcfg.error(f"{command} --rate 0.3")
     assert snapshot("out/train") == baseline
+    assert json.loads(Path("out/slim.json").read_text())["final"] in ("pruned", "fine-tuned")
+    edited = Path("out/slim.cfg").read_text().replace("width=32", "width=64")
+    Path("out/slim.cfg").write_text(edited)
+    assert "not as slim left it" in dcfg.error(f"{command} --rate 0.5")
+    assert Path("out/slim.cfg").read_text() == edited
+    Path("out/slim.weights").unlink()
+    dcfg(f"{command} --rate 0.5 --force")
+    assert darknet_cfg.load("out/slim.cfg").net.width == 32
 
     shutil.copytree("out/train", "kept")
     quick = "slim kept/best.cfg --data data --rate 0.2 --keep-heads --sparsity 0 -o quick"

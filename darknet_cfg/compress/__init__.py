@@ -1,1 +1,1 @@
-"""Work that has to run a network: checking a rewrite, scoring, pruning."""
+"""Work that has to run a network: checking a rewrite, scoring, pruning, quantizing."""

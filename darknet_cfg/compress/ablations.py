@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from darknet_cfg.compress.fidelity import latency_ms
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.network import Network, largest_stride
 from darknet_cfg.graph.seeding import initial_arrays
 from darknet_cfg.progress import SILENT, Progress
-from darknet_cfg.rewrite.input_size import largest_stride, with_input
+from darknet_cfg.rewrite.input_size import with_input
 from darknet_cfg.rewrite.lightening import Design, lightened
 from darknet_cfg.rewrite.shufflenet import VARIANTS
+from darknet_cfg.runtime.timing import latencies_ms
 
 SIDES = (416, 800)
 
@@ -38,11 +38,11 @@ def ablations(
 ) -> list[Ablation]:
     """The network as it is, then each design that changes it. Times are with seeded weights."""
     graphs, rows = dict(_graphs(replace(network, arrays=None), width)), []
-    step = largest_stride(network)
+    step = largest_stride(network.layers)
     sides = [step * math.ceil(side / step) for side in sides]
     for design in progress.track(graphs, len(graphs), "Timing"):
         seeded = replace(graphs[design], arrays=initial_arrays(graphs[design]))
-        times = {side: latency_ms(with_input(seeded, side)) for side in sides}
+        times = {side: latencies_ms([with_input(seeded, side)])[0] for side in sides}
         rows.append(Ablation(design, with_input(graphs[design], sides[0]), times))
     return rows
 

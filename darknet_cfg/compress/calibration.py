@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,6 +25,7 @@ from darknet_cfg.runtime.threads import in_parallel
 MIN_PHOTOS = 8
 MAX_PHOTOS = 300  # drawn at random from a larger folder, so memory does not grow with it
 
+_USUAL_BFLOPS = 7.0
 _ENOUGH_PHOTOS = 24
 _ONE_OBJECT = 2.0  # the sum of the scores that a clear one gets
 _HELD_SHARE = 0.15
@@ -74,6 +76,10 @@ class Calibration:
 
     @cached_property
     def _made(self) -> list[Image]:
+        if not self.photos:
+            self.progress.note(
+                "Calibrating on pictures made from the model; photos (--images) do better."
+            )
         return make_pictures(self.network, self.made_count, seed=self.seed, progress=self.progress)
 
     @property
@@ -92,6 +98,11 @@ class Calibration:
     @staticmethod
     def _held(pictures: Collection[Image]) -> int:
         return max(2, round(_HELD_SHARE * len(pictures)))
+
+
+def picture_share(network: Network) -> float:
+    """A network many times yolov4-tiny's size gets fewer pictures, to stay within the hour."""
+    return min(1, math.sqrt(_USUAL_BFLOPS / (network.bflops + 1e-9)))
 
 
 def read_photos(

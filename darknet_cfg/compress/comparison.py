@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from darknet_cfg.compress.evaluation import Evaluation
-from darknet_cfg.compress.fidelity import latencies_ms
 from darknet_cfg.graph.network import Network, totals
+from darknet_cfg.runtime.timing import latencies_ms
 
 
 class Table(NamedTuple):

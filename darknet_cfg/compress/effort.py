@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_cfg.compress import autoencoder, synthesis
-from darknet_cfg.compress.calibration import Calibration
+from darknet_cfg.compress.calibration import Calibration, picture_share
 from darknet_cfg.compress.sampling import CELLS
 from darknet_cfg.compress.taps import logit_taps
 from darknet_cfg.compress.windows import window_size
@@ -38,15 +38,13 @@ EFFORTS = {
 }
 
 _LEAST = Effort(16, 32, 32, 16, 150)
-_USUAL_BFLOPS = 7.0
 _LONG_SECONDS = 20
 
 
 def effort_for(network: Network, name: str) -> Effort:
-    """A network many times yolov4-tiny's size gets fewer pictures, to stay within the hour."""
     if name not in EFFORTS:
         raise DcfgError("effort is fast, normal or best")
-    share = min(1, math.sqrt(_USUAL_BFLOPS / (network.bflops + 1e-9)))
+    share = picture_share(network)
     pairs = zip(EFFORTS[name], _LEAST, strict=True)
     return Effort(*(max(min(count, least), round(share * count)) for count, least in pairs))
 

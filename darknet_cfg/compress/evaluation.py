@@ -25,6 +25,7 @@ from darknet_cfg.progress import SILENT, Progress
 from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD, Detector
 from darknet_cfg.runtime.engines import Model, network_of
 from darknet_cfg.runtime.threads import Sharing, in_parallel
+from darknet_cfg.runtime.tiling import Tile
 
 MIN_CONFIDENCE = 0.005  # as in `darknet detector map`
 
@@ -70,7 +71,7 @@ def evaluate(
     nms: float = NMS_THRESHOLD,
     engine: str = "onnx",
     letterbox: bool | None = None,
-    tile: bool | tuple[int, int] = False,
+    tile: Tile = False,
     device: str = "cpu",
     by_size: bool = False,
     progress: Progress = SILENT,
@@ -117,11 +118,12 @@ def evaluate(
         found.append(boxes[_outside(sample, boxes.xyxy)])
         if watch:
             watch(sample, outputs)
+    scored = set(model_name.values())
     return Evaluation(
         tuple(score_classes(truths, found, names, threshold, by_size=by_size)),
         len(dataset.samples),
         threshold,
-        only_in_model=tuple(name for name in names if name not in model_name.values()),
+        only_in_model=tuple(name for name in names if name not in scored),
         only_in_data=tuple(name for name in dataset.names if name not in model_name),
         ignored_regions=sum(len(sample.ignored) for sample in dataset.samples),
     )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
@@ -110,26 +108,6 @@ class Labels:
         after = evaluate(network, self._dataset, progress=self._progress).map50
         count = len(self._dataset.samples)
         return Fidelity(after / self._before, "data", count, (self._before, after))
-
-
-def latency_ms(network: Model) -> float:
-    return latencies_ms([network])[0]
-
-
-def latencies_ms(networks: Sequence[Model]) -> list[float]:
-    """The best forward pass of each in the default engine. They take turns, to share any load."""
-    engines = [open_engine(network) for network in networks]
-    images = [np.full((1, *network_of(network).net.shape), 0.5, np.float32) for network in networks]
-    best, end = [math.inf] * len(networks), time.perf_counter() + 0.4 * len(networks)
-    for _ in range(25):
-        for number, (engine, image) in enumerate(zip(engines, images, strict=True)):
-            for _ in range(3):
-                start = time.perf_counter()
-                engine(image)
-                best[number] = min(best[number], 1000 * (time.perf_counter() - start))
-        if time.perf_counter() > end:
-            break
-    return best
 
 
 def _detected(network: Network, outputs: Sequence[Array], decode: Decoder) -> Detections:

@@ -11,7 +11,7 @@ import numpy as np
 from darknet_cfg.formats.arrays import Array
 from darknet_cfg.graph import plain
 from darknet_cfg.graph.activations import logistic, softmax
-from darknet_cfg.graph.heads import Head, Region, Yolo
+from darknet_cfg.graph.heads import Head, Region
 from darknet_cfg.graph.layer import Layer
 
 # Beside objectness. A box's size decides whether it still overlaps; its offset in the cell hardly.
@@ -82,7 +82,7 @@ def class_mass(pictures: Iterable[Logits], classes: int) -> Array:
 def logit_layer(output: Layer) -> Layer:
     """The layer whose sums, before any activation, are this output's logits."""
     if isinstance(output, Head):
-        return output.source if isinstance(output, Yolo) and output.new_coords else output
+        return output.source if output.activated else output
     while isinstance(output, plain.Softmax | plain.Identity) and output.source.inputs:
         output = output.source
     return output

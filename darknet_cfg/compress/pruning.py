@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from darknet_cfg.compress.budget import Budget
 from darknet_cfg.compress.drift import Drift, compare, require_same_classes
-from darknet_cfg.errors import DcfgError
+from darknet_cfg.errors import DcfgError, counted
 from darknet_cfg.formats.arrays import Array
 from darknet_cfg.formats.files import StrPath
 from darknet_cfg.graph.network import Network
@@ -222,10 +222,10 @@ class Pruner:
             lacks = "no channel with a batch norm" if self.options.method == "gamma" else "nothing"
             raise DcfgError(f"this network has {lacks} that can be pruned", at=self.whole.cfg.path)
         if nearest := budget.shortfall(self.network, plan):
-            least = self.options.round_to
+            least = counted(self.options.round_to, "channel")
             raise DcfgError(
                 f"that budget cannot be met: each layer keeps at least {least}"
-                f" channel{'s' * (least > 1)}, and some cannot be pruned",
+                ", and some cannot be pruned",
                 f"the nearest that can is {nearest}",
                 self.whole.cfg.path,
             )

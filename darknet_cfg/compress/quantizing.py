@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from darknet_cfg.compress.calibration import Calibration, read_photos
+from darknet_cfg.compress.calibration import Calibration, picture_share, read_photos
 from darknet_cfg.compress.fidelity import Fidelity, Imitation
 from darknet_cfg.compress.sampling import measurable, observe
 from darknet_cfg.compress.sensitivity import Exposure, exposures
@@ -37,7 +37,6 @@ Key = TypeVar("Key")
 _TOLERATED_ERROR = 0.15
 
 _MADE, _VIEWS, _PROBES, _MOMENT_VIEWS, _JUDGED = 24, 48, 40, 64, 24
-_USUAL_BFLOPS = 7.0
 _KEPT = np.array([1, 0.85, 0.7, 0.58, 0.46, 0.36])  # shares of a range that clipping may keep
 _CAUTION = 4  # a few probes miss the rare large values, so clipping counts this many times
 _LEAST_SPAN = 0.25  # of the layer's usual one: a channel may fire for what no picture showed
@@ -75,12 +74,7 @@ class Survey:
         if seed < 0:
             raise DcfgError("the seed is at least 0")
         photos = read_photos(images, network, seed, progress) if images else []
-        if not photos:
-            progress.note(
-                "Calibrating on pictures made from the model; photos (--images) do better."
-            )
         self.network, self._progress = network, progress
-        self._share = min(1, np.sqrt(_USUAL_BFLOPS / (network.bflops + 1e-9)))
         made = 0 if photos else self.count(_MADE)
         self.calibration = Calibration(network, photos, made, seed, progress)
 
@@ -158,8 +152,7 @@ class Survey:
         return Imitation(self.network, pictures, made, self.count(_JUDGED))(model)
 
     def count(self, usual: int) -> int:
-        """A network many times yolov4-tiny's size sees fewer pictures."""
-        return min(usual, max(12, round(self._share * usual)))
+        return min(usual, max(12, round(picture_share(self.network) * usual)))
 
 
 def worth_precision(damage: Mapping[Key, float], cost: Mapping[Key, float]) -> set[Key]:

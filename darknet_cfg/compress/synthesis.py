@@ -19,11 +19,10 @@ from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array, Image
 from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
-from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.network import Network, largest_stride
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.progress import SILENT, Progress
 from darknet_cfg.rewrite.editing import edited
-from darknet_cfg.rewrite.input_size import largest_stride
 from darknet_cfg.runtime.onnx_engine import Lowering
 from darknet_cfg.runtime.onnx_gradients import gradients
 from darknet_cfg.runtime.onnx_graph import Value, op
@@ -57,7 +56,7 @@ def make_pictures(
 
 def shrunk(network: Network) -> Network:
     """The network at a smaller input size, if its weights allow one."""
-    stride = largest_stride(network)
+    stride = largest_stride(network.layers)
     section = network.net.section
     for key, side in (("height", network.net.shape.h), ("width", network.net.shape.w)):
         smaller = stride * math.ceil(max(_SIDE_SHARE * side, _LEAST_SIDE) / stride)

@@ -105,10 +105,6 @@ class Workshop:
         if not self._announced:
             self._announced = True
             announce(self.calibration, self._effort, self.surgeon.convs, trials)
-            if not self.calibration.photos:
-                self._progress.note(
-                    "Calibrating on pictures made from the model; photos (--images) do better."
-                )
 
 
 def _currency(budget: Budget) -> Currency:

@@ -35,8 +35,10 @@ def augmented(
     dataset: Dataset, copies: int = 3, kinds: Collection[str] = KINDS, seed: int = 0
 ) -> Iterator[tuple[Sample, Image]]:
     """Of each picture that is not for validation or testing. Each copy gets about two changes."""
-    if unknown := set(kinds) - set(KINDS) or not kinds:
-        raise DcfgError(f"there is no change called {unknown}", f"choose among {', '.join(KINDS)}")
+    if not kinds or not set(kinds) <= set(KINDS):
+        raise DcfgError(
+            f"the changes cannot be {sorted(kinds)}", f"choose among {', '.join(KINDS)}"
+        )
     samples, chosen = trained_on(dataset), [kind for kind in KINDS if kind in kinds]
     taken: set[str] = set()  # as the originals will be called once they share a folder
     stem_of = {x.image: unused_stem(x.image.stem, taken) for x in dataset.samples}

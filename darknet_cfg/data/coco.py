@@ -27,7 +27,7 @@ def read_coco(path: Path, images: Path | None = None) -> Dataset:
     try:
         lists = {key: content[key] for key in ("categories", "images", "annotations")}
         where = "a category"
-        names = {str(entry["id"]): str(entry["name"]).strip() for entry in lists["categories"]}
+        names = {str(entry["id"]): _name(entry) for entry in lists["categories"]}
         where = "an image"
         entries = {str(entry["id"]): _image(entry) for entry in lists["images"]}
         if len(entries) < len(lists["images"]) or len(names) < len(lists["categories"]):
@@ -140,6 +140,12 @@ def _malformed(where: str, error: Exception, path: Path) -> DcfgError:
     return DcfgError(
         f"{where} {cause}", "COCO labels hold images, categories and annotations", path
     )
+
+
+def _name(entry: Any) -> str:
+    if entry["name"] is None or not (name := str(entry["name"]).strip()):
+        raise ValueError("its name is empty")
+    return name
 
 
 def _image(entry: Any) -> Sample:

@@ -98,7 +98,10 @@ def _yaml_names(path: Path) -> tuple[str, ...]:
         names = yaml.load(text, yaml.BaseLoader)["names"]
         if not isinstance(names, list):
             names = [names[str(number)] for number in range(len(names))]
+        if not all(name.strip() for name in names):
+            raise TypeError("one is empty")
         return tuple(name.strip() for name in names)
     except (yaml.YAMLError, AttributeError, KeyError, RecursionError, TypeError) as error:
         remedy = "`names` is a list, or numbers from 0 with a name each"
-        raise DcfgError(f"its class names cannot be read: {error}", remedy, path) from error
+        cause = f"there is no entry {error}" if isinstance(error, KeyError) else error
+        raise DcfgError(f"its class names cannot be read: {cause}", remedy, path) from error

@@ -48,7 +48,7 @@ def score_classes(
     by_size: bool = False,
 ) -> list[ClassScore]:
     """Score each class that has a truth. Both sequences have one entry per picture."""
-    class_of = {name: names.index(name) for name in set(names)}
+    class_of = {name: number for number, name in reversed([*enumerate(names)])}
     labelled = {truth.name for picture in truths for truth in picture}
     truth_rows = [
         _row(image, class_of[truth.name], truth.xyxy, iscrowd=int(truth.crowd))

@@ -72,7 +72,8 @@ class LabelFinder:
         found = self._elsewhere.get(picture.stem) or list(filter(None, near))[:1]
         if len(found) > 1:
             shared = [len({*x.parent.parts} & {*folder.parts}) for x in found]
-            found = [x for x, count in zip(found, shared, strict=True) if count == max(shared)]
+            most = max(shared)
+            found = [x for x, count in zip(found, shared, strict=True) if count == most]
         if len(found) > 1:
             cause = f"its labels could be {found[0]} or {found[1]}"
             raise DcfgError(cause, "name one folder of labels", picture)

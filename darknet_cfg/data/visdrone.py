@@ -18,7 +18,8 @@ _COLUMNS = "left, top, width, height, score, category, truncation and occlusion"
 
 
 def looks_like_visdrone(rows: Rows) -> bool:
-    return all(len(fields) == 8 for _, fields in rows[:1])
+    """By its last row too, since a spreadsheet may have put a title above."""
+    return any(len(fields) == 8 for _, fields in (*rows[:1], *rows[-1:])) or not rows
 
 
 def category_names(listed: Sequence[str] | None) -> tuple[str, ...]:

@@ -122,7 +122,7 @@ def export(
     runnable = compiled(content, replace(network, arrays=None), layout)
     largest = _verified(network, runnable, layout, chosen.precision, picture)
     if chosen.int8:
-        from darknet_cfg.compress.fidelity import latencies_ms
+        from darknet_cfg.runtime.timing import latencies_ms
 
         times = dict(zip(("float32", "int8"), latencies_ms([network, runnable]), strict=True))
         convs, floats = sum(isinstance(x, Conv) for x in network.layers), lowering.floats

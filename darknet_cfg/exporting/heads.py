@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_cfg.graph.heads import GaussianYolo, Head, MaskedHead, Region
+from darknet_cfg.graph.heads import GaussianYolo, Head, Region
 from darknet_cfg.graph.network import Network
 from darknet_cfg.runtime.decoding import (
     CENTRE_FROM_POINT,
     MAX_LOG_SIZE,
     has_raw_scores,
-    is_activated,
 )
 from darknet_cfg.runtime.onnx_graph import Value, label, op
 
@@ -58,16 +57,15 @@ def _decoded(network: Network, head: Head, raw: Value) -> Cells:
         return op("Concat", *map(entries, numbers), axis=2)
 
     def squashed(x: Value) -> Value:
-        return x if is_activated(head) else op("Sigmoid", x)
+        return x if head.activated else op("Sigmoid", x)
 
     anchor, row, column = np.indices((anchors, height, width)).reshape(3, 1, -1)
     stride = np.divide(network.net.shape[:0:-1], (width, height))
-    stretch = head.scale_x_y if isinstance(head, MaskedHead) else 1.0
-    origins = (np.stack([column, row], axis=2) - (stretch - 1) / 2) * stride
-    steps = np.broadcast_to(stretch * stride, origins.shape).astype(np.float32)
+    origins = (np.stack([column, row], axis=2) - (head.stretch - 1) / 2) * stride
+    steps = np.broadcast_to(head.stretch * stride, origins.shape).astype(np.float32)
     centre = squashed(entries(*head.box_entries[:2])) * steps + origins.astype(np.float32)
     sides, sizes = entries(*head.box_entries[2:]), np.array(head.anchor_sizes, np.float32)[anchor]
-    if is_activated(head):
+    if head.activated:
         size = sides * sides * (4 * sizes)
     else:
         size = op("Exp", op("Clip", sides, -1e4, MAX_LOG_SIZE)) * sizes

@@ -29,6 +29,10 @@ FORMAT = 1
 MAX_BYTES = 2**31 - 1  # of one protobuf message
 
 _KEY = "dcfg"
+_CAVEATS = {
+    NMS: "its graph has a threshold of its own, so fainter boxes are gone and an mAP comes out lower",
+    "deepstream": "it keeps one class a box, so an mAP may come out lower",
+}
 
 
 def metadata(network: Network, layout: str, precision: str) -> dict[str, str]:
@@ -82,7 +86,7 @@ def compiled(content: bytes, network: Network, layout: str) -> Compiled:
     def decode(outputs: Sequence[Array], threshold: float) -> Detections:
         return rows_in(layout, outputs, network.net.shape).above(threshold, network.net.shape)
 
-    return Compiled(network, opened, None if layout == RAW else decode)
+    return Compiled(network, opened, None if layout == RAW else decode, _CAVEATS.get(layout, ""))
 
 
 @cache

@@ -1,1 +1,1 @@
-"""Text and bytes: `.cfg` without loss, `.weights` and `.names`."""
+"""Text and bytes: `.cfg` without loss, `.weights`, `.names`, `.data`, and writing files whole."""

@@ -18,6 +18,7 @@ Chunks = Iterable[bytes | memoryview]
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 #: A file of this name marks a dataset or a run folder that dcfg made.
 MARK = ".dcfg"
+LOCK = ".lock"
 
 _MAX_JSON_BYTES = 100_000_000
 
@@ -25,8 +26,8 @@ _MAX_JSON_BYTES = 100_000_000
 def read_bytes(path: Path, limit: int, kind: str) -> bytes:
     try:
         with path.open("rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > limit
-            content = b"" if too_large else file.read(limit + 1)
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            content = b"" if (too_large := size > limit) else file.read(size or limit + 1)
     except OSError as error:
         raise DcfgError(f"cannot read this {kind}: {error.strerror}", at=path) from error
     except ValueError as error:  # a path from a damaged list
@@ -70,10 +71,10 @@ def require_writable(
     targets: Iterable[Path], *, force: bool, inputs: Iterable[Path] = (), option: str = "-o"
 ) -> None:
     """Refuse to replace an input at all, and any other file without `force`."""
-    sources = [source for source in inputs if source.exists()]
+    sources = {_identity(source) for source in filter(os.path.exists, inputs)}
     other = f"choose another {option}"
     for target in filter(Path.exists, targets):
-        if any(target.samefile(source) for source in sources):
+        if _identity(target) in sources:
             raise DcfgError("this is an input, so it is not replaced", other, target)
         if target.is_dir():
             raise DcfgError("this is a folder", other, target)
@@ -81,10 +82,15 @@ def require_writable(
             raise DcfgError("this file exists", f"{other}, or pass --force", target)
 
 
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
 def require_own_folder(folder: Path, index: str, inputs: Iterable[Path], kind: str) -> None:
     """It is new, empty, or one that dcfg marked and gave a file called `index`; with no input."""
     if folder.is_dir():
-        used = any(x.name not in (".lock", MARK) for x in folder.iterdir())
+        used = any(x.name not in (LOCK, MARK) for x in folder.iterdir())
     else:
         used = folder.exists()
     if used and not ((folder / MARK).exists() and (folder / index).exists()):

@@ -19,6 +19,7 @@ TABLED = (
 MAX_KERNEL, MAX_POOL, MAX_STRIDE = 7, 16, 8
 MAX_FAN_IN = 32_768  # weights in one filter, with which no accumulator can overflow
 
+_MOST_CHANNELS, _MOST_SIDE = 65_535, 16_384  # which its 16-bit fields hold
 _ZOOMS = (1, 2, 4, 8)
 _KINDS = (
     *(weighted.Conv, weighted.BatchNorm, joins.Route, joins.Shortcut),
@@ -36,6 +37,15 @@ def _problems(layer: Layer) -> Iterator[tuple[str, str, str]]:
     if not isinstance(layer, _KINDS):
         yield "", "has no such layer", without
         return
+    if (
+        layer.shape.c > _MOST_CHANNELS
+        or max(*layer.shape[1:], *layer.source.shape[1:]) > _MOST_SIDE
+    ):
+        yield (
+            "",
+            f"takes {_MOST_CHANNELS:,} channels and sides of {_MOST_SIDE:,}",
+            "make it smaller",
+        )
     if layer.activation not in (*SLOPES, *TABLED):
         remedy = f"`dcfg edit --activation {layer.activation}=leaky`, then fine-tune"
         yield "activation", f"has no {layer.activation}", remedy
@@ -51,6 +61,8 @@ def _problems(layer: Layer) -> Iterator[tuple[str, str, str]]:
         if len(set(layer.strides)) > 1 or layer.strides[0] > MAX_STRIDE:
             yield "stride", f"takes one stride for both sides, of up to {MAX_STRIDE}", without
     if isinstance(layer, weighted.Conv):
+        if layer.padding > MAX_POOL * layer.dilation:
+            yield "padding", f"pads by up to {MAX_POOL}", without
         if layer.dilation > 1:
             yield "dilation", "has no dilation", without
         if layer.source.shape.c // layer.groups * layer.size**2 > MAX_FAN_IN:

@@ -57,6 +57,16 @@ class Head(Layer):
         return tuple((values[2 * i], values[2 * i + 1]) for i in self.mask if 0 <= i < self.num)
 
     @property
+    def stretch(self) -> float:
+        """How many cells wide the range of a box's centre is."""
+        return 1.0
+
+    @property
+    def activated(self) -> bool:
+        """Whether the layer before it has applied the logistic function already."""
+        return False
+
+    @property
     def nms_exponent(self) -> float | None:
         """Suppression compares IoU - (centre distance² / diagonal²) ** this; None: plain IoU."""
         return None
@@ -110,6 +120,10 @@ class MaskedHead(Head):
         return self._mask or super().mask
 
     @property
+    def stretch(self) -> float:
+        return self.scale_x_y
+
+    @property
     def nms_exponent(self) -> float | None:
         return {"greedynms": 0.6, "diounms": self.beta_nms}.get(self.nms_kind)
 
@@ -117,7 +131,11 @@ class MaskedHead(Head):
 class Yolo(MaskedHead, section="yolo"):
     link_numbers = ("embedding_layer",)
 
-    new_coords = Flag()  # the conv before it applies the logistic function
+    new_coords = Flag()
+
+    @property
+    def activated(self) -> bool:
+        return self.new_coords
 
 
 class GaussianYolo(MaskedHead, section="Gaussian_yolo"):

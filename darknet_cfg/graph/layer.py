@@ -228,3 +228,9 @@ class Net(Layer, section="net", aliases=["network"]):
 
 def norm_layout(channels: int) -> Layout:
     return dict.fromkeys(("gamma", *STATISTICS), (channels,))
+
+
+def batch_of(net: Section) -> int:
+    """The pictures of one iteration, as Darknet rounds them."""
+    parts = max(1, to_int(net.get("subdivisions") or "1"))
+    return to_int(net.get("batch") or "1") // parts * parts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -35,7 +36,7 @@ class Network:
     arrays: tuple[Arrays, ...] | None = None
     header: Header = field(default_factory=Header)
     names: tuple[str, ...] = ()
-    #: The files that it came from, by kind: "cfg", "weights" and "names".
+    #: The files that it came from, by kind, such as "cfg", "weights" and "names".
     files: dict[str, Path] = field(default_factory=dict)
 
     @cached_property
@@ -140,7 +141,10 @@ class Network:
         arrays = list(self.require_weights())
         for layer, named in changed.items():
             arrays[layer.index] = named
-        copy = replace(self, arrays=tuple(arrays))
+        return self.sharing_layers(replace(self, arrays=tuple(arrays)))
+
+    def sharing_layers(self, copy: Network) -> Network:
+        """A copy with the same cfg, which now need not build its own graph."""
         vars(copy)["_nodes"] = self._nodes
         return copy
 
@@ -214,7 +218,7 @@ def load_companions(
     if "weights" not in files:
         return replace(network, names=class_names, files=files)
     header, arrays = read_arrays(files["weights"], network.layers, partial=partial)
-    return Network(network.cfg, arrays, header, class_names, files)
+    return network.sharing_layers(Network(network.cfg, arrays, header, class_names, files))
 
 
 def file_stem(prefix: StrPath) -> str:
@@ -251,3 +255,7 @@ def needed_by(outputs: Sequence[Layer]) -> list[Layer]:
         found |= new
         pending += new
     return sorted((layer for layer in found if layer.index >= 0), key=lambda layer: layer.index)
+
+
+def largest_stride(layers: Sequence[Layer]) -> int:
+    return math.ceil(max((layer.total_stride for layer in layers), default=1))

@@ -45,6 +45,12 @@ def seeded(network: Network, seed: int = 0, *, dead: float = 0.0) -> Network:
     return replace(network, arrays=tuple(arrays), header=Header())
 
 
+def completed(network: Network, seed: int) -> Network:
+    """With seeded weights for the layers that have none."""
+    given = network.arrays or ()
+    return replace(network, arrays=(*given, *initial_arrays(network, seed)[len(given) :]))
+
+
 def initial_arrays(network: Network, seed: int = 0) -> tuple[Arrays, ...]:
     """Weights to start training from, as large as those that Darknet draws for itself.
 

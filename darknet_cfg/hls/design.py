@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 DSPS, BRAM18S = 220, 280  # of the XC7Z020
 
+USUAL_TAPS = 25  # of a dense window; LUTs hold so many as cheaply as 9
+
+_DATA_LAYOUT = 1  # goes up whenever the engine reads its data otherwise
 _ADDRESS_DSPS = 12  # an estimate
-_DSPS_PER_RESCALER = 3
+_DSPS_PER_RESCALER = 2
 _BRAM18S_PER_PORT = 3  # an AXI master's queues; an estimate
 
 
@@ -25,6 +28,11 @@ BOARDS = {
     "pynq-z2": Board("xc7z020clg400-1", 512 * 2**20, 2.1e9),
     "ax7020": Board("xc7z020clg400-2", 2**30, 4.3e9),
 }
+
+
+def reachable_clock(megahertz: float) -> float:
+    """The FPGA's clock is the boards' 1,000 MHz, divided by a whole number."""
+    return round(1000 / math.ceil(1000 / megahertz - 1e-3), 3)
 
 
 class Banks(NamedTuple):
@@ -85,7 +93,7 @@ class Design(NamedTuple):
     @property
     def signature(self) -> int:
         """By which the engine refuses data that was laid out for another design."""
-        return zlib.crc32(repr(tuple(map(int, self))).encode())
+        return zlib.crc32(repr((_DATA_LAYOUT, *map(int, self))).encode())
 
     @property
     def is_valid(self) -> bool:
@@ -96,5 +104,5 @@ class Design(NamedTuple):
 
 def designs(packing: bool, taps: int, array: tuple[int, int] | None) -> Iterator[Design]:
     arrays = [array] if array else [(4, 32), (8, 16), (4, 48), (8, 24), (12, 16)]
-    for (lanes, columns), tile, bank in product(arrays, (512, 1024), (512, 1024, 2048)):
+    for (lanes, columns), tile, bank in product(arrays, (512, 1024), (1024, 2048)):
         yield Design(lanes, columns, packing, tile, bank, 4, taps)

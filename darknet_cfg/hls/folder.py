@@ -6,7 +6,7 @@ import json
 import zipfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.cfg import read_cfg
@@ -48,17 +48,24 @@ def open_folder(folder: Path) -> Compiled:
     return simulator.compiled
 
 
-def design_in(folder: Path) -> Design:
+class Bitstream(NamedTuple):
+    design: Design
+    board: str
+    megahertz: float
+
+
+def bitstream_of(folder: Path) -> Bitstream:
     return _manifest(folder)[1]
 
 
-def _manifest(folder: Path) -> tuple[tuple[str, ...], Design]:
+def _manifest(folder: Path) -> tuple[tuple[str, ...], Bitstream]:
     if not (folder / MANIFEST).is_file():
         cause = f"this is not a folder that `dcfg emit-hls` wrote: it has no {MANIFEST}"
         raise DcfgError(cause, "name a cfg, an .onnx file or such a folder", folder)
 
-    def parse(content: Any) -> tuple[tuple[str, ...], Design]:
-        sizes = (int(content["design"][name]) for name in Design._fields)
-        return tuple(map(str, content["names"])), Design._make(sizes)
+    def parse(content: Any) -> tuple[tuple[str, ...], Bitstream]:
+        design = Design._make(int(content["design"][name]) for name in Design._fields)
+        built = Bitstream(design, str(content["board"]), float(content["megahertz"]))
+        return tuple(map(str, content["names"])), built
 
     return read_versioned(folder / MANIFEST, FORMAT, parse, "manifest", "emit the folder again")

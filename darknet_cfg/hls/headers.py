@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from darknet_cfg.graph.heads import Head, MaskedHead, Region
+from darknet_cfg.graph.heads import Head, Region
 from darknet_cfg.hls.design import Design
 from darknet_cfg.hls.memory import Memory, Words
 from darknet_cfg.hls.program import Program
-from darknet_cfg.runtime.decoding import is_activated
 
 _PER_LINE, _LINES_AT_ONCE = 4, 2**16
 _ALIGNED = "__attribute__((aligned(64)))"  # on lines of the cache, which are flushed whole
@@ -124,11 +123,10 @@ def _heads(program: Program, memory: Memory) -> Text:
         yield _array("double", f"anchors{number}", np.ravel(head.anchor_sizes).tolist())
         yield _array("double", f"scales{number}", stored.scale.tolist())
         yield _array("int32_t", f"zeros{number}", stored.zero.tolist())
-        sizes = head.shape.w, head.shape.h, len(head.mask), head.classes, int(is_activated(head))
-        stretch = head.scale_x_y if isinstance(head, MaskedHead) else 1.0
+        sizes = head.shape.w, head.shape.h, len(head.mask), head.classes, int(head.activated)
         place = memory.offsets[tensor], memory.pitches[tensor]
         arrays = (f"dcfg_{name}{number}" for name in ("anchors", "scales", "zeros"))
-        rows.append(_braced([*sizes, _scores(head), stretch, *place, *arrays]))
+        rows.append(_braced([*sizes, _scores(head), head.stretch, *place, *arrays]))
     yield _array("dcfg_head", "heads", rows)
 
 

@@ -41,7 +41,8 @@ def laid_out(program: Program, schedule: Schedule) -> Memory:
     sizes = [shape.c * pitch for shape, pitch in zip(shapes, pitches, strict=True)]
     offsets, arena_words = _arena(program, [x + -x % _LINE_WORDS for x in sizes])
     rows, weights, biases = [], list[Words](), list[Words]()
-    tables: dict[str, Words] = {}
+    tables, starts = dict[str, Words](), (0, 0)
+    places = np.array([offsets, pitches])
     for tensor, (operation, tiling) in enumerate(zip(operations, schedule.tilings, strict=True), 1):
         step, table = operation.step, operation.numbers.table
         if table.size:
@@ -54,15 +55,16 @@ def laid_out(program: Program, schedule: Schedule) -> Memory:
                 *(step.source.h, step.source.w, step.shape.c, step.shape.h, step.shape.w),
                 *(step.size, step.stride, step.pad, step.zoom.bit_length() - 1),
                 *(tiling.cells, tiling.planes.shape[1]),
-                *(sum(map(len, weights)), sum(map(len, biases))),
+                *starts,
                 *(table_number, table[-1] if table.size else 0),
                 *(offsets[tensor], operation.output.bits, step.layer.index),
             ]
         )
         tensors, channels = step.reads.T
-        addresses = np.array(offsets)[tensors] + channels * np.array(pitches)[tensors]
+        addresses = places[0, tensors] + channels * places[1, tensors]
         weights.append(_rounds(operation, tiling, addresses))
         biases.append(_channels(operation))
+        starts = starts[0] + len(weights[-1]), starts[1] + len(biases[-1])
     every_table = [*tables.values()] or [np.zeros(1, np.uint64)]  # C has no empty arrays
     arrays = map(np.concatenate, (weights, biases, every_table))
     return Memory(

@@ -12,8 +12,8 @@ from darknet_cfg.compress.quantizing import Survey
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.files import MARK, Chunks, StrPath, require_own_folder, write_files
 from darknet_cfg.graph.network import Network
-from darknet_cfg.hls.design import BOARDS, designs
-from darknet_cfg.hls.folder import MANIFEST, design_in, own_files
+from darknet_cfg.hls.design import BOARDS, USUAL_TAPS, designs, reachable_clock
+from darknet_cfg.hls.folder import MANIFEST, bitstream_of, own_files
 from darknet_cfg.hls.golden import golden_files
 from darknet_cfg.hls.headers import headers
 from darknet_cfg.hls.lowering import lowered
@@ -25,9 +25,11 @@ from darknet_cfg.hls.steps import require_lowerable
 from darknet_cfg.images import Photos
 from darknet_cfg.progress import SILENT, Progress
 
+BOARD = "pynq-z2"
 MEGAHERTZ = 150  # the clock that a published engine reached on this chip
 
 _INDEX = "engine"
+_PYNQ_CONTIGUOUS = 2**27
 _DDR_SHARE = 0.75  # the ARM needs the rest
 
 
@@ -42,8 +44,8 @@ def emit_hls(
     *,
     bits: int = 16,
     images: Photos | None = None,
-    board: str = "pynq-z2",
-    clock: float = MEGAHERTZ,
+    board: str | None = None,
+    clock: float | None = None,
     array: tuple[int, int] | None = None,
     like: StrPath | None = None,
     seed: int = 0,
@@ -51,19 +53,23 @@ def emit_hls(
     progress: Progress = SILENT,
 ) -> Emitted:
     """Write the project. `like` is an earlier one, whose bitstream the network has to run on."""
-    folder = Path(output)
+    folder, design = Path(output), None
+    if like:
+        if array or board or clock:
+            raise DcfgError("--like sets the array, the board and the clock", "leave those out")
+        design, board, clock = bitstream_of(Path(like))
+    board, clock = board or BOARD, MEGAHERTZ if clock is None else clock
     for valid, problem in (
         (bits in (8, 16), "bits is 16 or 8"),
         (board in BOARDS, f"board is {' or '.join(BOARDS)}"),
         (1 <= clock <= 250, "the clock is from 1 to 250 MHz"),
-        (not (array and like), "give array or like, not both"),
     ):
         if not valid:
             raise DcfgError(problem)
     require_lowerable(network)
     network.require_fitting_names()
-    design = design_in(Path(like)) if like else None
-    require_fitting(design or next(designs(bits == 8, 25, array)))
+    clock = reachable_clock(clock)
+    require_fitting(design or next(designs(bits == 8, USUAL_TAPS, array)))
     if design and bits == 8 and not design.packing:
         raise DcfgError("that engine has no 8-bit mode", "leave out --bits 8 or --like", like)
     require_own_folder(folder, _INDEX, network.files.values(), "a folder that emit-hls wrote")
@@ -80,6 +86,10 @@ def emit_hls(
     if memory.size > _DDR_SHARE * BOARDS[board].ddr_bytes:
         cause = f"its {memory.size / 1e6:,.0f} MB do not fit the DDR of the {board}"
         raise DcfgError(cause, "prune it, or give it a smaller input", network.cfg.path)
+    if memory.size > _PYNQ_CONTIGUOUS:
+        progress.note(
+            "warning: this needs more than the 128 MB that PYNQ's usual images set aside."
+        )
     simulator = Simulator(program)
     measured = deviations(survey, simulator), survey.agreement(simulator.compiled)
     report = Report(program, schedule, bits, board, clock, memory.size, *measured)

@@ -13,12 +13,13 @@ from darknet_cfg.compress.fidelity import Fidelity
 from darknet_cfg.compress.quantizing import Survey
 from darknet_cfg.hls.design import BOARDS, BRAM18S, DSPS
 from darknet_cfg.hls.program import Program
-from darknet_cfg.hls.schedule import MEASURED_BAND, Schedule
+from darknet_cfg.hls.schedule import Schedule
 from darknet_cfg.hls.simulator import Simulator
 from darknet_cfg.markdown import markdown_table, markdown_text
 from darknet_cfg.runtime.numpy_engine import NumpyEngine
 
 _PICTURES = 3
+_MUCH_CLIPPING = 0.02
 
 
 class Deviation(NamedTuple):
@@ -70,7 +71,8 @@ class Report:
             "ddr_bytes": self.ddr_bytes,
             "estimates": design.resources._asdict()
             | {"cycles": total.cycles, "ddr_traffic_bytes": total.bytes_read + total.bytes_written}
-            | {"least_ms": sum(times), "latency_ms": [x * sum(times) for x in MEASURED_BAND]},
+            | {"least_ms": total.cycles / self.megahertz / 1e3}
+            | {"latency_ms": self.schedule.latency_ms(BOARDS[self.board], self.megahertz)},
             "round_to": {"no_waste": math.lcm(design.lanes, packed), "whole_outputs": packed},
             "agreement": self.fidelity.agreement,
             "layers": layers,
@@ -87,17 +89,19 @@ class Report:
             f"{facts['weights']:,} weights and {facts['biases']:,} biases at {self.bits} bits, in"
             f" {len(layers)} steps"
             + f"; the heads{f' and {wide} more' * bool(wide)} keep 16 bits" * (self.bits == 8)
-            + f". With the arena they take {self.ddr_bytes / 1e6:,.1f} MB of DDR.",
+            + f". With the arena they take {self.ddr_bytes / 1e6:,.2f} MB of DDR.",
             f"The largest error is {worst['error']:.2%}, at layer {worst['index']}; the most"
-            f" clipping is {clipping['clipped']:.4%}, at layer {clipping['index']}.",
+            f" clipping is {clipping['clipped']:.4%}, at layer {clipping['index']}."
+            + " That is much: calibrate on more photos, and more varied ones."
+            * (clipping["clipped"] > _MUCH_CLIPPING),
             str(self.fidelity),
             f"The engine has a {design.lanes}x{design.columns} array"
             + ", with two 8-bit products in each DSP," * design.packing
             + f" and tiles of {design.tile} cells.",
             f"Estimates: {estimates['dsp']} of {DSPS} DSPs, {estimates['bram18']} of {BRAM18S}"
-            f" BRAM18s, and {traffic:,.1f} MB of DDR traffic a picture.",
-            f"Estimated latency on the {self.board} at {self.megahertz:g} MHz: {low:,.1f} to"
-            f" {high:,.1f} ms, and never under {estimates['least_ms']:,.1f}. The band is calibrated"
+            f" BRAM18s, and {traffic:,.2f} MB of DDR traffic a picture.",
+            f"Estimated latency on the {self.board} at {self.megahertz:.4g} MHz: {low:,.2f} to"
+            f" {high:,.2f} ms, and never under {estimates['least_ms']:,.2f}. The band is calibrated"
             " on one published design; synthesis, timing and power were not measured.",
             f"`dcfg prune --round-to {rounding['no_waste']}` wastes no cycles"
             + f"; --round-to {rounding['whole_outputs']} wastes none on outputs"
@@ -121,6 +125,6 @@ class Report:
             " The error is the root mean square difference from the float network, as a share of"
             " that layer's own, on pictures that the calibration did not see. Times leave out the"
             " ARM's part.",
-            markdown_table([*header, "Least ms (estimate)"], rows, len(rows)),
+            markdown_table([*header, "ms (estimate)"], rows, len(rows)),
         ]
         return "\n\n".join(parts) + "\n"

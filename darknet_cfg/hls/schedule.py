@@ -1,7 +1,7 @@
 """The cost model: how each step is tiled, and the loop trips and bytes that this takes.
 
 The engine counts the same figures as it runs, and the test bench compares them. A trip is one
-cycle of a pipelined loop. Waiting for DDR and filling pipelines are not counted.
+cycle of a pipelined loop. Waiting for DDR and filling pipelines can only be estimated.
 """
 
 from __future__ import annotations
@@ -14,14 +14,17 @@ import numpy as np
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Indices
-from darknet_cfg.hls.design import BRAM18S, DSPS, Board, Design, designs
+from darknet_cfg.hls.design import BRAM18S, DSPS, USUAL_TAPS, Board, Design, designs
 from darknet_cfg.hls.program import TABLE_SEGMENTS, Operation
 
 DESCRIPTOR_WORDS, CHANNEL_WORDS = 10, 2  # of 64 bits
-#: A published YOLOv2 engine took this many times its loop trips, on two boards with this chip.
+#: A published YOLOv2 engine took this many times its computing trips, on two boards with this chip.
 MEASURED_BAND = (1.27, 1.47)
 
-_DDR_EFFICIENCY = 0.6  # of its peak; an estimate
+# Estimates: the share of the DDR's peak; the cycles of a burst, a pipeline and a division.
+_DDR_EFFICIENCY = 0.6
+_BURST, _FILL, _DIVIDE = 40, 12, 36
+_NEARLY_AS_FAST = 1.05
 
 
 class Counts(NamedTuple):
@@ -43,6 +46,8 @@ class Tiling(NamedTuple):
     passes: int  # over the tile, in a round
     lane_words: int  # of weights, in a pass
     counts: Counts
+    #: `counts.cycles`, with an estimate of all waiting.
+    waiting_cycles: int
 
     @property
     def round_words(self) -> int:
@@ -58,12 +63,19 @@ class Schedule(NamedTuple):
         return Counts(*map(sum, zip(*(x.counts for x in self.tilings), strict=True)))
 
     def times_ms(self, board: Board, megahertz: float) -> list[float]:
-        """Of each step at the least: its cycles, or its traffic if that takes longer."""
+        """Each step's, at the low end of the band: never less than its schedule or its traffic."""
         speed = _DDR_EFFICIENCY * board.ddr_peak / 1e3
         return [
-            max(x.cycles / megahertz / 1e3, (x.bytes_read + x.bytes_written) / speed)
-            for x in (tiling.counts for tiling in self.tilings)
+            max(
+                max(MEASURED_BAND[0] * x.counts.compute_trips, x.waiting_cycles) / megahertz / 1e3,
+                (x.counts.bytes_read + x.counts.bytes_written) / speed,
+            )
+            for x in self.tilings
         ]
+
+    def latency_ms(self, board: Board, megahertz: float) -> tuple[float, float]:
+        low = sum(self.times_ms(board, megahertz))
+        return low, low * MEASURED_BAND[1] / MEASURED_BAND[0]
 
 
 def fastest(
@@ -73,8 +85,8 @@ def fastest(
     megahertz: float,
     array: tuple[int, int] | None = None,
 ) -> Schedule:
-    """Of the designs that fit the device; among equals, the smallest."""
-    taps = max(25, *(x.step.size**2 * (x.step.mode == "dense") for x in operations))
+    """Of the designs that fit the device; or the smallest that is nearly as fast."""
+    taps = max(USUAL_TAPS, *(x.step.size**2 * (x.step.mode == "dense") for x in operations))
     candidates = sorted(designs(packing, taps, array), key=lambda x: x.resources)
     require_fitting(candidates[0])
     found, refusal = [], None
@@ -85,7 +97,8 @@ def fastest(
             refusal = error
     if refusal and not found:
         raise refusal
-    return min(found, key=lambda x: sum(x.times_ms(board, megahertz)))
+    times = [x.latency_ms(board, megahertz)[0] for x in found]
+    return next(x for x, ms in zip(found, times, strict=True) if ms <= _NEARLY_AS_FAST * min(times))
 
 
 def require_fitting(design: Design) -> None:
@@ -107,13 +120,14 @@ def scheduled(operations: Sequence[Operation], design: Design) -> Schedule:
 def _tiling(operation: Operation, design: Design) -> Tiling:
     step, layer = operation.step, operation.step.layer
     dense = step.mode == "dense"
-    if (operation.packed and not design.packing) or (dense and step.size**2 > design.taps):
-        raise layer.error("that engine was built without what it needs", "leave out --like")
+    if dense and step.size**2 > design.taps:
+        cause = f"its window has {step.size**2} taps, and that engine was built for {design.taps}"
+        raise layer.error(cause, "leave out --like")
     outputs = design.columns * (1 + operation.packed) if dense else design.lanes
     planes = _planes(operation, outputs, design.lanes)
     passes = step.size ** (1 + dense)
     lane_words = {"dense": design.columns // 4, "channelwise": -(-step.size // 4), "max": 0}
-    plain = Tiling(0, outputs, planes, passes, lane_words[step.mode], Counts(0, 0, 0, 0, 0, 0))
+    plain = Tiling(0, outputs, planes, passes, lane_words[step.mode], Counts(0, 0, 0, 0, 0, 0), 0)
 
     total, room = step.shape.h * step.shape.w, design.bank * 64 // int(operation.bits.max())
     cells = design.tile
@@ -121,11 +135,11 @@ def _tiling(operation: Operation, design: Design) -> Tiling:
         even = _padded(math.ceil(total / math.ceil(total / cells)))
         for tried in (even, cells):
             if _tiles(operation, tried)[2].max() <= room:
-                return plain._replace(cells=tried, counts=_counts(operation, design, plain, tried))
+                return _counted(operation, design, plain._replace(cells=tried))
         cells = min(cells - 8, int(0.9 * cells) // 8 * 8)
     raise layer.error(
-        f"its input is {step.source.w} wide, and its rows do not fit the engine's buffers",
-        "give the network a smaller input, with `dcfg edit --input`",
+        f"{step.size} rows of its {step.source.w} columns do not fit buffers of {room:,} values",
+        "leave out --like, or give the network a smaller input with `dcfg edit --input`",
     )
 
 
@@ -160,10 +174,10 @@ def _tiles(operation: Operation, cells: int) -> tuple[Indices, Indices, Indices]
     return counts, below - above + 1, -(-(bottom + 1) * width // 8) * 8 - top * width // 8 * 8
 
 
-def _counts(operation: Operation, design: Design, tiling: Tiling, cells: int) -> Counts:
+def _counted(operation: Operation, design: Design, tiling: Tiling) -> Tiling:
     """The arrays' axes are tiles of cells, tiles of outputs, and rounds."""
     step, planes = operation.step, tiling.planes
-    counts, rows, loaded = (x[:, None, None] for x in _tiles(operation, cells))
+    counts, rows, loaded = (x[:, None, None] for x in _tiles(operation, tiling.cells))
     plane_words = loaded * np.where(planes < 0, 0, operation.bits[planes]).sum(axis=2) // 64
     loads = design.lanes + np.maximum(plane_words, tiling.round_words - design.lanes)
     sliding = counts * step.stride + rows * (step.size - step.stride)
@@ -176,14 +190,23 @@ def _counts(operation: Operation, design: Design, tiling: Tiling, cells: int) ->
     stores = CHANNEL_WORDS * outputs + -(-outputs // design.rescalers) * stored + written
     opening = DESCRIPTOR_WORDS + TABLE_SEGMENTS * bool(operation.numbers.table.size)
 
-    # While a round is computed the next is loaded, and while a tile is, the last is stored.
-    next_loads = np.append(loads.ravel()[1:], 0).reshape(loads.shape)
-    tiles = np.maximum(sweeps, next_loads).sum(axis=2).ravel()
-    overlapped = np.maximum(np.append(tiles, 0), np.append(0, stores.ravel())).sum()
     words = plane_words.sum() + loads.size * tiling.round_words
     words += opening + CHANNEL_WORDS * step.shape.c * len(counts)
-    figures = opening + loads.flat[0] + overlapped, loads.sum(), sweeps.sum(), stores.sum()
-    return Counts(*map(int, (*figures, 8 * words, 8 * written.sum())))
+    figures = opening + _overlapped(loads, sweeps, stores), loads.sum(), sweeps.sum(), stores.sum()
+    waiting = _overlapped(
+        loads + _BURST * (1 + (planes >= 0).sum(axis=2)) + _DIVIDE,
+        sweeps + _FILL * tiling.passes + _DIVIDE,
+        stores + _BURST * (1 + outputs) + _FILL * -(-outputs // design.rescalers),
+    )
+    exact = Counts(*map(int, (*figures, 8 * words, 8 * written.sum())))
+    return tiling._replace(counts=exact, waiting_cycles=opening + _BURST + waiting)
+
+
+def _overlapped(loads: Indices, sweeps: Indices, stores: Indices) -> int:
+    """While a round is computed the next is loaded, and while a tile is, the last is stored."""
+    next_loads = np.append(loads.ravel()[1:], 0).reshape(loads.shape)
+    tiles = np.maximum(sweeps, next_loads).sum(axis=2).ravel()
+    return int(loads.flat[0] + np.maximum(np.append(tiles, 0), np.append(0, stores.ravel())).sum())
 
 
 def _padded(cells: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from darknet_cfg.errors import counted
 from darknet_cfg.markdown import markdown_table, markdown_text, printable
 from darknet_cfg.review.diffing import Difference
 from darknet_cfg.review.rendering import (
@@ -44,7 +45,7 @@ def _title(difference: Difference) -> str:
         state = "new" if new else "unreadable" if difference.diagnostics else "deleted"
         return f"{difference.path}: {state}"
     count = len(difference.changes)
-    summary = f"{count} change{'s' * (count > 1)}" if count else "the network is unchanged"
+    summary = counted(count, "change") if count else "the network is unchanged"
     if not difference.pairs:
         summary = "the layers cannot be compared"
     return f"{old}: {summary}" if old == new else f"{old} -> {new}: {summary}"
@@ -70,7 +71,7 @@ def _remarks(difference: Difference) -> list[str]:
     remarks = [difference.weights.verdict] if difference.weights else []
     for side, model in (("old", difference.old), ("new", difference.new)):
         if model and not model.builds:
-            remarks.append(f"The {side} cfg gives no network; `dcfg check` says why.")
+            remarks.append(f"The {side} cfg gives no network.")
     if difference.arrays is not None:
         named = [
             f"layer {x.layer} {x.name} "

@@ -195,7 +195,7 @@ def _new_diagnostics(old: Model | None, new: Model, settings: Settings) -> list[
     files = [str(x) for model in (old, new) if model for x in (model.cfg.path, model.weights) if x]
 
     def identity(diagnostic: Diagnostic) -> tuple[str, ...]:
-        message = re.sub(r"(layers?|line) [\d, -]+", "", diagnostic.message)
+        message = re.sub(r"(layers?|line|and the cfg needs) [\d, -]+", "", diagnostic.message)
         for name in (*files, *(Path(file).name for file in files)):
             message = message.replace(name, "")
         return diagnostic.code, diagnostic.severity, "".join(diagnostic.source.split()), message

@@ -57,19 +57,26 @@ def discover(paths: Sequence[Path], wanted: Callable[[Path], bool]) -> list[Grou
             group.names = path
         else:
             group.weights.append(path)
-    seen = {path.resolve() for path in (*files, *groups)}
+    seen = {_place(path) for path in (*files, *groups)}
     for folder in filter(Path.is_dir, paths):
         for path in files_under(folder, _DARKNET_TEXT):
-            if path.resolve() not in seen and wanted(path):
-                seen.add(path.resolve())
+            if _place(path) not in seen and wanted(path):
+                seen.add(_place(path))
                 lone[path] = Group(path) if _kind(path) == "cfg" else Group(None, data=[path])
     for path in [path for path, group in lone.items() if group.cfg is None]:
-        if owner := (groups | lone).get(path.with_suffix(".cfg")):
+        if owner := lone.get(cfg := path.with_suffix(".cfg")) or groups.get(cfg):
             owner.data += lone.pop(path).data
     return [*groups.values(), *lone.values()]
 
 
+def _place(path: Path) -> Path:
+    """A link to a cfg is another file than its target: it has other companions."""
+    return path.parent.resolve() / path.name
+
+
 def _kind(path: Path) -> str:
+    if path.name.lower() == "classes.txt":
+        return "names"
     if re.search(r"\.(weights|backup|conv\.\d+)$", path.name.lower()):
         return "weights"
     return {".names": "names", ".data": "data"}.get(path.suffix.lower(), "cfg")

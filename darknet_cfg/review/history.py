@@ -1,17 +1,24 @@
-"""The cfgs that changed in a git repository since some commit."""
+"""The cfgs that changed in a git repository since some commit, and how they differ."""
 
 from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.cfg import MAX_BYTES
-from darknet_cfg.formats.files import read_bytes
-from darknet_cfg.review.discovery import is_darknet
+from darknet_cfg.formats.cfg import MAX_BYTES, decode_cfg
+from darknet_cfg.formats.files import MARK, read_bytes
+from darknet_cfg.review.checking import check, model_of, unreadable
+from darknet_cfg.review.diffing import Difference, compare_models
+from darknet_cfg.review.discovery import is_darknet, looks_darknet
+from darknet_cfg.review.rule import Diagnostic
+from darknet_cfg.review.settings import Configs, Settings
+
+_COMPANIONS = (".weights", ".names", ".data")
 
 
 class Version(NamedTuple):
@@ -19,10 +26,75 @@ class Version(NamedTuple):
     content: bytes
 
 
-def changed_cfgs(
-    ref: str, paths: Sequence[Path] = ()
-) -> Iterator[tuple[Version | None, Version | None]]:
-    """Each Darknet cfg as it was where HEAD left `ref`, and as it is in the working tree."""
+def differences_since(base: str, paths: Sequence[Path], configs: Configs) -> list[Difference]:
+    """Of each cfg that changed; and of one that did not, if a file beside it no longer fits."""
+
+    def counts(version: Version | None) -> Version | None:
+        return version if version and not _is_passed_over(version.path, configs) else None
+
+    cfgs, companions = changed_since(base, paths)
+    pairs = [(counts(old), counts(new)) for old, new in cfgs if counts(new or old)]
+    found = {x.path: x for x in (compare_versions(*pair, configs) for pair in pairs)}
+    for path in dict.fromkeys([*found, *(x.with_suffix(".cfg") for x in companions)]):
+        if not looks_darknet(path) or _is_passed_over(path, configs):
+            continue
+        if errors := _mismatches(path, companions, found.get(path), configs.for_file(path)):
+            same = Version(path, read_bytes(path, MAX_BYTES, "cfg"))
+            known = found.get(path) or compare_versions(same, same, configs)
+            found[path] = replace(
+                known, diagnostics=[*dict.fromkeys([*known.diagnostics, *errors])]
+            )
+    return list(found.values())
+
+
+def _is_passed_over(path: Path, configs: Configs) -> bool:
+    """A run folder's working copies are not the user's to review."""
+    is_working_copy = path.stem in ("run", "last") and path.with_name(MARK).exists()
+    return is_working_copy or configs.for_file(path).excludes(path)
+
+
+def _mismatches(
+    cfg: Path, changed: Collection[Path], difference: Difference | None, settings: Settings
+) -> list[Diagnostic]:
+    """Errors in the files beside a cfg, where the change touched them or the classes."""
+    weights, names, data = (cfg.with_suffix(suffix) for suffix in _COMPANIONS)
+    sides = (
+        [x.heads[-1].classes for x in (difference.old, difference.new) if x and x.heads]
+        if difference
+        else []
+    )
+    recounted = bool(difference) and (len(sides) < 2 or sides[0] != sides[1])
+    codes = {"D501", "D502", "D503", "D504"} if weights in changed else set()
+    codes |= {"D505"} if names in changed else set()
+    codes |= {"D605"} if data.is_file() and (recounted or {names, data} & {*changed}) else set()
+    if not (codes := codes & settings.codes()):
+        return []
+    found = check(cfg, *[data] * data.is_file(), select=sorted(codes)).diagnostics
+    return [diagnostic for diagnostic in found if diagnostic.severity == "error"]
+
+
+def compare_versions(
+    old: tuple[Path, bytes] | None, new: tuple[Path, bytes] | None, configs: Configs
+) -> Difference:
+    """A side that is no cfg at all counts as absent; if it is the new one, that is an error."""
+    path = (new or old or (Path(),))[0]
+    settings, models = configs.for_file(path), []
+    errors: list[Diagnostic] = []
+    for version in (old, new):
+        try:
+            document = version and decode_cfg(version[1], str(version[0]))
+        except DcfgError as error:
+            document, errors = None, unreadable(error, settings) if version is new else errors
+        # Both sides get today's companions, so that only a mismatch that the edit made is new.
+        models.append(model_of(document, path, settings) if document else None)
+    difference = compare_models(models[0], models[1], settings)
+    return replace(difference, path=path, diagnostics=[*errors, *difference.diagnostics])
+
+
+def changed_since(
+    ref: str, paths: Sequence[Path]
+) -> tuple[list[tuple[Version | None, Version | None]], list[Path]]:
+    """Each changed cfg, where HEAD left `ref` and in the working tree; and changed companions."""
     root = Path(_git("rev-parse", "--show-cdup").decode().strip())
     remedy = f"check the name {ref}; in CI, fetch the whole history"
     commit = _git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}", remedy=remedy)
@@ -39,25 +111,35 @@ def changed_cfgs(
         changes.append((None if status[0] in "AC" else first, None if status[0] == "D" else last))
     untracked = _names("ls-files", "-z", "--others", "--exclude-standard", "--full-name", *within)
     changes += [(None, name) for name in untracked]
+    cfgs = []
     for old_name, new_name in changes:
         old = new = None
         if old_name and old_name.lower().endswith(".cfg"):
-            old = Version(root / old_name, _git("cat-file", "blob", f"{base}:{old_name}"))
+            old = Version(root / old_name, _content(base, old_name))
         if new_name and new_name.lower().endswith(".cfg") and (root / new_name).is_file():
             new = Version(root / new_name, read_bytes(root / new_name, MAX_BYTES, "cfg"))
         if old and not is_darknet(old.path.name, old.content):
             old = None
         if old or (new and is_darknet(new.path.name, new.content)):
-            yield old, new
+            cfgs.append((old, new))
+    return cfgs, [root / name for _, name in changes if name and name.endswith(_COMPANIONS)]
+
+
+def _content(commit: str, name: str) -> bytes:
+    """Of a link, that of its target at the time."""
+    wanted = os.fsencode(f"{commit}:{name}\n")
+    return _git("cat-file", "--batch", "--follow-symlinks", given=wanted).partition(b"\n")[2][:-1]
 
 
 def _names(*arguments: str) -> Iterator[str]:
     return map(os.fsdecode, _git(*arguments).split(b"\0")[:-1])
 
 
-def _git(*arguments: str, remedy: str = "run this inside a git repository") -> bytes:
+def _git(
+    *arguments: str, remedy: str = "run this inside a git repository", given: bytes = b""
+) -> bytes:
     try:
-        done = subprocess.run(["git", *arguments], capture_output=True, stdin=subprocess.DEVNULL)
+        done = subprocess.run(["git", *arguments], capture_output=True, input=given)
     except FileNotFoundError as error:
         raise DcfgError("--base needs git, which is not on the PATH", "install git") from error
     if done.returncode:

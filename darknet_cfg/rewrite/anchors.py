@@ -10,7 +10,7 @@ import numpy as np
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Arrays
 from darknet_cfg.formats.cfg import Section
-from darknet_cfg.graph.heads import Head, MaskedHead, Yolo
+from darknet_cfg.graph.heads import Head, MaskedHead
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
 from darknet_cfg.rewrite.classes import head_conv
@@ -82,7 +82,7 @@ def _for_anchors(head: Head, arrays: Arrays, anchors: Sequence[Anchor], in_place
 
 def _is_exponential(head: Head) -> bool:
     """Whether a box's side is the anchor's times exp(sum), so that a bias can undo a change."""
-    return head.source.activation == "linear" and not (isinstance(head, Yolo) and head.new_coords)
+    return head.source.activation == "linear" and not head.activated
 
 
 def _can_share(heads: Sequence[Head]) -> bool:

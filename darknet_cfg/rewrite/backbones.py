@@ -19,7 +19,8 @@ def backbone_runs(
 ) -> dict[Layer, Sequence[Section]]:
     """Each tap becomes the new stages up to its stride, and the rest of the backbone goes."""
     runs: dict[Layer, Sequence[Section]] = dict.fromkeys(parts.backbone, ())
-    read_by = {x: [y for y in ys if y in parts.neck] for x, ys in readers(network).items()}
+    neck = set(parts.neck)
+    read_by = {x: [y for y in ys if y in neck] for x, ys in readers(network).items()}
     channels, stride = network.net.shape.c, 1
     if not parts.taps:
         raise network.heads[0].error("no backbone comes before it", "try --backbone keep")

@@ -129,6 +129,7 @@ def _with_rows(network: Network, sources: Sequence[int | None], seed: int = 0) -
 
 def class_numbers(network: Network, wanted: Sequence[str]) -> list[int]:
     names = network.class_names
+    wanted = [wanted] if isinstance(wanted, str) else wanted
     matches, numbers = match_names(wanted, names), []
     for word in wanted:
         if word in matches:
@@ -137,7 +138,11 @@ def class_numbers(network: Network, wanted: Sequence[str]) -> list[int]:
             numbers.append(int(word))
         else:
             meant = closest(word, names)
-            remedy = f"did you mean {meant}?" if meant else f"give names or 0 to {len(names) - 1}"
+            remedy = (
+                f"did you mean {meant}?"
+                if meant
+                else f"give names, such as {', '.join(names[:3])}, or 0 to {len(names) - 1}"
+            )
             cause = f"the model has no class {word!r}" + ", and no names file" * (not network.names)
             raise DcfgError(cause, remedy, network.cfg.path)
     if not numbers:

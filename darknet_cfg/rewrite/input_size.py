@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.graph.network import Network
+from darknet_cfg.graph.network import Network, largest_stride
 from darknet_cfg.rewrite.editing import edited
 
 Size = int | tuple[int, int]  # one side of a square, or width and height
@@ -18,7 +18,7 @@ def width_and_height(size: Size) -> tuple[int, int]:
 
 def with_input(network: Network, size: Size) -> Network:
     """The weights stay. So do the anchors, which count pixels of the input at any size."""
-    sides, step = width_and_height(size), largest_stride(network) if network.heads else 1
+    sides, step = width_and_height(size), largest_stride(network.layers) if network.heads else 1
     if any(side < 1 or side % step for side in sides):
         nearest = (
             "x".join(str(step * max(1, rounded(side / step))) for side in sides)
@@ -37,7 +37,3 @@ def with_input(network: Network, size: Size) -> Network:
                 "its weights fit only the input size that it has", "edit the cfg without weights"
             )
     return replace(graph, arrays=network.arrays)
-
-
-def largest_stride(network: Network) -> int:
-    return math.ceil(max(layer.total_stride for layer in network.layers))

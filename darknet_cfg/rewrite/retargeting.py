@@ -13,7 +13,7 @@ from darknet_cfg.graph.build import KINDS
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
 from darknet_cfg.graph.options import ACTIVATIONS
-from darknet_cfg.graph.seeding import initial_arrays
+from darknet_cfg.graph.seeding import completed, initial_arrays
 from darknet_cfg.rewrite.anchors import Anchor, keeps_boxes, with_anchors
 from darknet_cfg.rewrite.classes import keep_classes, with_classes
 from darknet_cfg.rewrite.editing import edited
@@ -42,10 +42,8 @@ class Edits:
     def apply(self, network: Network) -> Edited:
         reasons = []
         if network.arrays is not None and len(network.arrays) < len(network.layers):
-            given = len(network.arrays)
-            rest = initial_arrays(network, self.seed)[given:]
-            network = replace(network, arrays=(*network.arrays, *rest))
-            reasons.append(f"the layers from {given} on had no weights")
+            reasons.append(f"the layers from {len(network.arrays)} on had no weights")
+            network = completed(network, self.seed)
         if self.keep_classes:
             network = keep_classes(network, self.keep_classes)
         if self.classes is not None:

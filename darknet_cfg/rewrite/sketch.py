@@ -30,11 +30,9 @@ class Sketch:
         """Stands above the next layer."""
         self._comment = f"{self._comment}\n{text}".strip()
 
-    def conv(
-        self, x: Node, filters: int, size: int = 1, stride: int = 1, activation: str = ""
-    ) -> Node:
+    def conv(self, x: Node, filters: int, size: int = 1, stride: int = 1) -> Node:
         shape = {"filters": filters, "size": size, "stride": stride, "pad": 1}
-        options = {"batch_normalize": 1, **shape, "activation": activation or self.activation}
+        options = {"batch_normalize": 1, **shape, "activation": self.activation}
         return self.add(x, "convolutional", options, filters)
 
     def depthwise(self, x: Node, stride: int = 1, size: int = 3, *, norm: bool = True) -> Node:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from darknet_cfg.errors import counted
 from darknet_cfg.rewrite.input_size import Size, width_and_height
 from darknet_cfg.rewrite.sketch import Node, Sketch
 
@@ -39,7 +40,7 @@ def yolov3(sketch: Sketch, x: Node, task: Task) -> None:
     sketch.comment("Backbone: Darknet-53")
     x, stages = sketch.conv(x, 32, 3), []
     for number, blocks in enumerate(_BLOCKS, 1):
-        sketch.comment(f"Stride {2**number}: {_counted(blocks)}")
+        sketch.comment(f"Stride {2**number}: {counted(blocks, 'residual block')}")
         x = sketch.conv(x, 2 * x.channels, 3, 2)
         stages.append(x := _residuals(sketch, x, x.channels // 2, blocks))
     for level in (2, 1, 0):
@@ -94,7 +95,9 @@ def _yolov4(
     sketch.comment("Backbone: CSPDarknet-53")
     x, stages = sketch.conv(x, stem, 3), []
     for number, blocks in enumerate(_BLOCKS, 1):
-        sketch.comment(f"Stride {2**number}: {_counted(blocks)} on one of two paths")
+        sketch.comment(
+            f"Stride {2**number}: {counted(blocks, 'residual block')} on one of two paths"
+        )
         x = sketch.conv(x, 2 * x.channels, 3, 2)
         path = x.channels if number == 1 else x.channels // 2
         bypass = sketch.conv(x, path)
@@ -165,7 +168,3 @@ def _head(
         "num": len(anchors),
     }
     sketch.add(x, "yolo", boxes | options)
-
-
-def _counted(blocks: int) -> str:
-    return f"{blocks} residual block" + "s" * (blocks > 1)

@@ -7,7 +7,7 @@ import numpy as np
 from darknet_cfg.formats.arrays import Array, Indices
 from darknet_cfg.formats.detections import Detections
 from darknet_cfg.graph.activations import logistic, softmax
-from darknet_cfg.graph.heads import GaussianYolo, Head, MaskedHead, Region, Yolo
+from darknet_cfg.graph.heads import GaussianYolo, Head, Region
 from darknet_cfg.graph.layer import Shape
 
 MAX_LOG_SIZE = 20.0  # keeps an untrained head's boxes finite
@@ -52,21 +52,16 @@ def has_raw_scores(head: Head) -> bool:
 
 def squashed(head: Head, values: Array) -> Array:
     """With `new_coords`, the conv before the head has applied the logistic function already."""
-    return values if is_activated(head) else logistic(values)
-
-
-def is_activated(head: Head) -> bool:
-    return isinstance(head, Yolo) and head.new_coords
+    return values if head.activated else logistic(values)
 
 
 def boxes(head: Head, cells: Array, at: tuple[Indices, Indices, Indices], image: Shape) -> Array:
     """The corners that these cells' entries stand for; `at` is their anchors, rows and columns."""
     (anchor, row, column), box = at, cells[:, head.box_entries].astype(np.float64)
-    stretch = head.scale_x_y if isinstance(head, MaskedHead) else 1.0
-    offset = stretch * squashed(head, box[:, :2]) - (stretch - 1) / 2
+    offset = head.stretch * squashed(head, box[:, :2]) - (head.stretch - 1) / 2
     centre = (np.stack([column, row], axis=1) + offset) / (head.shape.w, head.shape.h)
     sides = box[:, 2:]
-    growth = 4 * sides**2 if is_activated(head) else np.exp(np.minimum(sides, MAX_LOG_SIZE))
+    growth = 4 * sides**2 if head.activated else np.exp(np.minimum(sides, MAX_LOG_SIZE))
     size = growth * np.array(head.anchor_sizes)[anchor] / (image.w, image.h)
     if isinstance(head, GaussianYolo):
         centre += CENTRE_FROM_POINT[head.yolo_point] * size

@@ -25,7 +25,7 @@ from darknet_cfg.runtime.engines import (
 )
 from darknet_cfg.runtime.nms import suppress
 from darknet_cfg.runtime.preprocessing import to_input, undo_letterbox
-from darknet_cfg.runtime.tiling import in_tiles, tile_size
+from darknet_cfg.runtime.tiling import Tile, in_tiles, tile_size
 
 THRESHOLD = 0.25
 NMS_THRESHOLD = 0.45
@@ -35,7 +35,7 @@ class Detector:
     """Loads a model into an engine once, for any number of pictures. Threads may share it.
 
     A picture is a path or a uint8 array of height x width x RGB. `letterbox` follows the
-    cfg's `letter_box` unless it is given. `tile` is True or a tile's width and height, for pictures
+    cfg's `letter_box` unless it is given. `tile` is True, a tile's side, or its width and height, for pictures
     far larger than the input. `threads` are those of one pass.
     """
 
@@ -45,7 +45,7 @@ class Detector:
         engine: str = "onnx",
         *,
         letterbox: bool | None = None,
-        tile: bool | tuple[int, int] = False,
+        tile: Tile = False,
         device: str = "cpu",
         threads: int | None = None,
     ) -> None:
@@ -60,6 +60,8 @@ class Detector:
     ) -> Detections:
         """Boxes in the picture's pixels and clipped to it, the most confident first."""
         self.network.require_heads()
+        if not (0 <= threshold <= 1 and 0 <= nms <= 1):
+            raise DcfgError("threshold and nms are from 0 to 1")
 
         def in_whole(picture: Image) -> Detections:
             return self.decoded(self.raw(picture), picture.shape[:2], threshold, nms)
@@ -103,7 +105,7 @@ def infer(
     threshold: float = THRESHOLD,
     nms: float = NMS_THRESHOLD,
     engine: str = "onnx",
-    tile: bool | tuple[int, int] = False,
+    tile: Tile = False,
 ) -> Detections:
     """Detect in one picture. For several, keep a `Detector`."""
     return Detector(network, engine, tile=tile).detect(image, threshold, nms)

@@ -39,12 +39,16 @@ class Compiled(NamedTuple):
     open: Callable[[Hardware], Engine]
     #: Where the outputs are not raw heads.
     decode: Decoder | None = None
+    #: What a user of its results has to know.
+    caveat: str = ""
 
 
 Model = Network | Compiled
 
 
 def network_of(model: Model) -> Network:
+    if not isinstance(model, Model):
+        raise DcfgError(f"{model!r} is not a model", "open it with darknet_cfg.open_model")
     return model.network if isinstance(model, Compiled) else model
 
 

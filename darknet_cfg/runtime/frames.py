@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -13,15 +14,20 @@ import numpy as np
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Image
+from darknet_cfg.formats.files import IMAGE_SUFFIXES, files_under
 from darknet_cfg.images import pictures_at, read_image
+from darknet_cfg.progress import SILENT, Progress
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm"),
     *(".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".mts", ".h264"),
 )
 
+ANNOTATED_VIDEO = ".detected.mp4"
+
 _STREAMS = ("rtsp://", "rtsps://", "rtmp://", "http://", "https://", "/dev/video")
 _USUAL_FPS = 25.0
+_WHOLE_SHARE = 0.9  # of the frames in its header, which some formats only estimate
 
 
 class Source(NamedTuple):
@@ -43,7 +49,7 @@ class Frame(NamedTuple):
 
 
 def sources_in(given: Sequence[str]) -> list[Source]:
-    """A folder stands for its pictures, and a number that is no file for that camera."""
+    """A folder stands for its pictures, or without any for its videos; a number for a camera."""
     sources: dict[str, Source] = {}
     copies: dict[str, int] = {}
     for source in (x for text in given for x in _expanded(text)):
@@ -61,12 +67,20 @@ def _expanded(text: str) -> list[Source]:
     if text.lower().startswith(_STREAMS) or (
         text.isdecimal() and len(text) < 3 and not path.exists()
     ):
-        return [Source(text, "camera", "camera")]
+        return [
+            Source(text, time.strftime("camera-%Y%m%d-%H%M%S"), "camera")
+        ]  # never an earlier recording's
     if path.suffix.lower() in VIDEO_SUFFIXES and path.is_file():
         return [Source(str(path), path.stem, "video")]
     root = path if path.is_dir() else path.parent
-    stems = {x: x.relative_to(root).with_suffix("") for x in pictures_at(path)}
-    return [Source(str(x), str(stem), "picture") for x, stem in stems.items()]
+    kinds = dict.fromkeys(videos_under(path), "video")
+    if not kinds or files_under(path, IMAGE_SUFFIXES):
+        kinds = dict.fromkeys(pictures_at(path), "picture")
+    return [Source(str(x), str(x.relative_to(root).with_suffix("")), y) for x, y in kinds.items()]
+
+
+def videos_under(folder: Path) -> list[Path]:
+    return [x for x in files_under(folder, VIDEO_SUFFIXES) if not x.name.endswith(ANNOTATED_VIDEO)]
 
 
 def frame_count(source: Source) -> float:
@@ -77,17 +91,21 @@ def frame_count(source: Source) -> float:
     return total if total > 0 else math.inf
 
 
-def frames_of(source: Source) -> Iterator[Frame]:
+def frames_of(source: Source, progress: Progress = SILENT) -> Iterator[Frame]:
     if source.kind == "picture":
         yield Frame(source)
         return
     capture = _opened(source)
-    fps = capture.get(cv2.CAP_PROP_FPS)
+    fps, total = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
     try:
         for number in count():
             read, bgr = capture.read()
             if not read and not number:
                 raise DcfgError("it gives no frame that OpenCV can read", at=source.name)
+            if not read and source.kind == "video" and number < _WHOLE_SHARE * total - 2:
+                progress.note(
+                    f"warning: {source.name} ends after {number:,} of {total:,.0f} frames"
+                )
             if not read:
                 return
             pixels = np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), np.uint8)

@@ -51,7 +51,7 @@ def shared_areas(a: Array, b: Array) -> Array:
 def _overlaps(a: Array, b: Array, threshold: float, exponent: float | None) -> Mask:
     """Which pairs overlap by more than `threshold`."""
     shared = shared_areas(a, b)
-    union = np.add.outer(_area(a), _area(b)) - shared
+    union = np.add.outer(area(a), area(b)) - shared
     overlaps: Mask = shared > threshold * union
     if exponent is not None:
         pairs = np.nonzero(overlaps)
@@ -63,6 +63,6 @@ def _overlaps(a: Array, b: Array, threshold: float, exponent: float | None) -> M
     return overlaps
 
 
-def _area(boxes: Array) -> Array:
+def area(boxes: Array) -> Array:
     area: Array = (boxes[2] - boxes[0]) * (boxes[3] - boxes[1])
     return area

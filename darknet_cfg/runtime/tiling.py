@@ -14,7 +14,9 @@ from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array, Image, Mask
 from darknet_cfg.formats.detections import Detections
 from darknet_cfg.graph.layer import Shape
-from darknet_cfg.runtime.nms import shared_areas, suppress
+from darknet_cfg.runtime.nms import area, shared_areas, suppress
+
+Tile = bool | int | tuple[int, int]
 
 _ZOOM = 1.5  # a usual tile over the input: models are trained on pictures shrunk about so much
 _OVERLAP = 0.25  # of a tile
@@ -22,9 +24,10 @@ _EDGE = 0.01  # of a tile: a box this close to its edge is taken to be cut by it
 _LEAST_SIDE = 32
 
 
-def tile_size(shape: Shape, tile: bool | tuple[int, int]) -> tuple[int, int] | None:
+def tile_size(shape: Shape, tile: Tile) -> tuple[int, int] | None:
     if isinstance(tile, bool):
         return (round(_ZOOM * shape.w), round(_ZOOM * shape.h)) if tile else None
+    tile = (tile, tile) if isinstance(tile, int) else tile
     if min(tile) < _LEAST_SIDE:
         raise DcfgError(f"a tile's sides are at least {_LEAST_SIDE} pixels")
     return tile
@@ -56,7 +59,8 @@ def in_tiles(
     corners = list(product(*map(_starts, whole.tolist(), size.tolist())))
     entire, pieces = zip(*map(look, corners), strict=True)
     found = Detections.joined([*entire, _in_overview(detect, image, size)])
-    return suppress(Detections.joined([found, _mended(Detections.joined(pieces), found)]), nms)
+    found = Detections.joined([found, _mended(Detections.joined(pieces), found)])
+    return suppress(found, nms, limit=len(found))  # each tile was within the usual limit
 
 
 def _starts(whole: int, side: int) -> list[int]:
@@ -84,7 +88,7 @@ def _mended(pieces: Detections, entire: Detections) -> Detections:
             continue
         others = alive & (pieces.class_id == class_id) & (np.arange(len(pieces)) > number)
         rivals = entire.xyxy[(entire.class_id == class_id) & (entire.confidence > confidence / 2)]
-        if (shared_areas(xyxy[number, :, None], rivals.T) > 0.7 * _area(xyxy[number])).any():
+        if (shared_areas(xyxy[number, :, None], rivals.T) > 0.7 * area(xyxy[number])).any():
             alive[number] = False
             continue
         while (joining := others & _continues(xyxy[number], xyxy)).any():
@@ -98,9 +102,5 @@ def _continues(box: Array, others: Array) -> Mask:
     """Whether they overlap, and along one axis cover nearly the same stretch."""
     shared = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
     either = np.maximum(box[2:], others[:, 2:]) - np.minimum(box[:2], others[:, :2])
-    inside = shared.prod(axis=1) > 0.7 * (others[:, 2:] - others[:, :2]).prod(axis=1)
+    inside = shared.prod(axis=1) > 0.7 * area(others.T)
     return np.asarray((shared > 0).all(axis=1) & ((shared > 0.6 * either).any(axis=1) | inside))
-
-
-def _area(box: Array) -> float:
-    return float((box[2:] - box[:2]).prod())

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +55,8 @@ def bench(
     network, hardware = network_of(model), Hardware(threads, device)
     image = np.random.default_rng(0).random((1, *network.net.shape), np.float32)
     together = open_engine(model, engine, hardware)
+    if threads and not isinstance(together, OnnxEngine):
+        raise DcfgError("this engine always uses every core", "leave out --threads")
     together(image)
     times = 1000 * np.diff(_stamps(map, together, image, 2 * seconds / 3))
     del together
@@ -75,6 +78,22 @@ def bench(
         (len(stamps) - 1) / (stamps[-1] - stamps[0]),
         sorted(shares, key=lambda pair: -pair[1]),
     )
+
+
+def latencies_ms(networks: Sequence[Model]) -> list[float]:
+    """The best forward pass of each in the default engine. They take turns, to share any load."""
+    engines = [open_engine(network) for network in networks]
+    images = [np.full((1, *network_of(network).net.shape), 0.5, np.float32) for network in networks]
+    best, end = [math.inf] * len(networks), time.perf_counter() + 0.4 * len(networks)
+    for _ in range(25):
+        for number, (engine, image) in enumerate(zip(engines, images, strict=True)):
+            for _ in range(3):
+                start = time.perf_counter()
+                engine(image)
+                best[number] = min(best[number], 1000 * (time.perf_counter() - start))
+        if time.perf_counter() > end:
+            break
+    return best
 
 
 def _stamps(

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from darknet_cfg.data.dataset import Dataset
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.cfg import Section
 from darknet_cfg.formats.names import match_names
 from darknet_cfg.formats.values import to_float, to_int
-from darknet_cfg.graph.joins import Shortcut
-from darknet_cfg.graph.layer import Layer
+from darknet_cfg.graph.layer import Layer, batch_of
 from darknet_cfg.graph.network import Network
-from darknet_cfg.graph.seeding import initial_arrays
-from darknet_cfg.graph.weighted import Conv
+from darknet_cfg.graph.seeding import completed
 from darknet_cfg.review.checking import diagnose
+from darknet_cfg.review.rules.structure import is_dead_on_cpu
 from darknet_cfg.review.settings import Settings
 from darknet_cfg.review.subjects import Model
 from darknet_cfg.rewrite.classes import with_classes
@@ -27,8 +25,6 @@ Say = Callable[[str], None]
 
 _USUAL_BATCH, _USUAL_SUBDIVISIONS = 64, 16
 _USUAL_MAX_BOXES = {"pjreddie": 90}  # per picture; the other forks take 200
-_CPU_LACKS = ("relu6",)
-_ONLY_IN_CONVS = ("swish", "mish", "hard_mish")
 
 
 def for_dataset(
@@ -38,8 +34,7 @@ def for_dataset(
     network.require_heads()
     given = len(network.arrays or ())
     if given < len(network.layers):
-        seeded = initial_arrays(network, seed)
-        network = replace(network, arrays=(*(network.arrays or ()), *seeded[given:]))
+        network = completed(network, seed)
         say(f"Layers {given} to {len(network.layers) - 1} start from seeded weights.")
     if dataset.numbered and len(dataset.names) <= network.classes:
         if network.names:
@@ -54,12 +49,6 @@ def for_dataset(
     if network.names or changed.classes != network.classes:
         say("The heads now have the data's classes" + f"; {reason}" * bool(reason) + ".")
     return changed, dict(zip(dataset.names, changed.names, strict=True))
-
-
-def batch_of(net: Section) -> int:
-    """The pictures of one iteration, as Darknet rounds them."""
-    parts = max(1, to_int(net.get("subdivisions") or "1"))
-    return to_int(net.get("batch") or "1") // parts * parts
 
 
 def with_batch(net: Section, batch: int | None, say: Say) -> Section:
@@ -103,7 +92,7 @@ def for_darknet(
         say("Using random=0: with it, Darknet holds each short run at its largest size.")
         sections[network.heads[-1]] = sections[network.heads[-1]].set("random", 0)
     usual = _USUAL_MAX_BOXES.get(darknet.fork, 200)
-    needed = most_boxes * (4 if net.get("mosaic") == "1" else 1)
+    needed = most_boxes * (4 if to_int(net.get("mosaic") or "0") else 1)
     if any(to_int(head.section.get("max") or str(usual)) < needed for head in network.heads):
         sections |= {head: sections[head].set("max", needed) for head in network.heads}
     if not darknet.gpu:
@@ -118,8 +107,7 @@ def require_trainable(network: Network, darknet: Darknet) -> None:
         if found.severity == "error" or found.code == "D405":
             raise DcfgError(found.message, found.help, f"{found.path}:{found.line}")
     for layer in network.layers if darknet.fork == "alexeyab" and not darknet.gpu else ():
-        misplaced = layer.activation in _ONLY_IN_CONVS and not isinstance(layer, Conv | Shortcut)
-        if layer.activation in _CPU_LACKS or misplaced:
+        if is_dead_on_cpu(layer):
             raise layer.error(
                 f"on a CPU, Darknet gives zeros for {layer.activation} here",
                 f"train on a GPU, or `dcfg edit --activation {layer.activation}=leaky`",

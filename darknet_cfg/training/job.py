@@ -21,6 +21,7 @@ from darknet_cfg.errors import DcfgError, counted
 from darknet_cfg.formats.files import StrPath
 from darknet_cfg.formats.names import match_names
 from darknet_cfg.formats.values import to_int
+from darknet_cfg.graph.layer import batch_of
 from darknet_cfg.graph.network import Network
 from darknet_cfg.progress import Progress
 from darknet_cfg.rewrite.input_size import Size, with_input
@@ -45,7 +46,7 @@ class TrainOptions:
     sparsity: float | Literal["auto"] = 0.0
     rate: float = 0.3
     round_to: int = 1
-    darknet: str | Sequence[str] | None = None
+    darknet: str | Sequence[str] | Darknet | None = None
     gpus: str | None = None
     seed: int = 0
 
@@ -88,7 +89,7 @@ class Job:
 
     @property
     def batch(self) -> int:
-        return fitting.batch_of(self.working.net.section)
+        return batch_of(self.working.net.section)
 
     @property
     def inputs(self) -> list[Path]:
@@ -116,8 +117,8 @@ class Job:
 
 def digest_of(network: Network, settings: object) -> str:
     digest = hashlib.sha256(ascii(settings).encode())
-    for array in (x for named in network.require_weights() for x in named.values()):
-        digest.update(np.ascontiguousarray(array).data)
+    for array in (network.arrays_of(x)[name] for x in network.layers for name in x.layout):
+        digest.update(np.ascontiguousarray(array, np.float32).data)
     return digest.hexdigest()
 
 
@@ -143,7 +144,7 @@ def planned(
         net = net.set("width", shape.w).set("height", shape.h)
     iterations = options.iterations or to_int(net.get("max_batches") or "0")
     if options.epochs:
-        iterations = math.ceil(options.epochs * len(training.samples) / fitting.batch_of(net))
+        iterations = math.ceil(options.epochs * len(training.samples) / batch_of(net))
     if iterations < 1:
         remedy = "give --epochs or --iterations"
         raise DcfgError("the cfg has no max_batches above 0", remedy, net.place("max_batches"))
@@ -153,7 +154,7 @@ def planned(
     if sparse:
         _require_sparsifiable(model, options, iterations)
     if network.header.seen:
-        start = network.header.seen // max(1, fitting.batch_of(net))
+        start = network.header.seen // max(1, batch_of(net))
         past = ", past the end" * (start >= iterations)
         say(f"Darknet would take these weights for iteration {start:,}{past}; starting at 0.")
     return Job(options, darknet, model, working, training, validation, iterations)

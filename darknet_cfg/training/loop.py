@@ -109,7 +109,7 @@ class _Run:
                 pass
         for name in (staging.PICTURES, BACKUP):
             shutil.rmtree(self._folder / name)
-        for name in (staging.LIST, f"{WORKING}.weights"):
+        for name in (staging.LIST, staging.DATA, f"{WORKING}.weights"):
             (self._folder / name).unlink()
 
     def _iterations(self) -> Generator[Step, None, None]:

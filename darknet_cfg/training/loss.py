@@ -16,8 +16,8 @@ from darknet_cfg.formats.values import to_float
 from darknet_cfg.graph.heads import Head, MaskedHead
 from darknet_cfg.graph.layer import Shape
 from darknet_cfg.graph.network import Network
-from darknet_cfg.runtime.decoding import boxes, is_activated, squashed
-from darknet_cfg.runtime.nms import shared_areas
+from darknet_cfg.runtime.decoding import boxes, squashed
+from darknet_cfg.runtime.nms import area, shared_areas
 
 _FAINT = 0.01  # objectness; such a cell adds next to nothing, so it is not worth excusing
 _SOME_CLASS = 0.25
@@ -49,14 +49,13 @@ def _head_loss(head: Head, raw: Array, image: Shape, xyxy: Array, classes: Indic
     centres, sizes = (xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]
     box_misses: dict[tuple[int, int, int], Array] = {}
     wanted: dict[tuple[int, int, int], list[int]] = {}
-    stretch = head.scale_x_y if isinstance(head, MaskedHead) else 1.0
     for number, slot in _assigned(head, sizes * (image.w, image.h)):
         place = np.minimum(centres[number] * head.shape[:0:-1], np.array(head.shape[:0:-1]) - 1e-6)
         at = slot, int(place[1]), int(place[0])
         box, growth = grid[at][list(head.box_entries)], sizes[number] * (image.w, image.h)
         growth = growth / head.anchor_sizes[slot]
-        sides = np.sqrt(growth / 4) if is_activated(head) else np.log(growth)
-        offsets = place % 1 - (stretch * squashed(head, box[:2]) - (stretch - 1) / 2)
+        sides = np.sqrt(growth / 4) if head.activated else np.log(growth)
+        offsets = place % 1 - (head.stretch * squashed(head, box[:2]) - (head.stretch - 1) / 2)
         miss = (2 - sizes[number].prod()) * np.concatenate([offsets, sides - box[2:]])
         box_misses[at] = box_misses.get(at, 0) + _key(head, "iou_normalizer", 0.75) * miss
         wanted.setdefault(at, []).append(int(classes[number]))
@@ -81,8 +80,7 @@ def _assigned(head: Head, sizes: Array) -> list[tuple[int, int]]:
 
 def _ious(a: Array, b: Array) -> Array:
     shared = shared_areas(a.T, b.T)
-    areas = [(x[:, 2:] - x[:, :2]).prod(axis=1) for x in (a, b)]
-    iou: Array = shared / (areas[0][:, None] + areas[1] - shared + 1e-12)
+    iou: Array = shared / (area(a.T)[:, None] + area(b.T) - shared + 1e-12)
     return iou
 
 

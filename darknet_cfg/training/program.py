@@ -33,8 +33,10 @@ def command_in(words: Sequence[str], folder: Path) -> list[str]:
     return [word.replace(RUN_FOLDER, str(folder.resolve())) for word in words]
 
 
-def find_darknet(command: str | Sequence[str] | None = None) -> Darknet:
+def find_darknet(command: str | Sequence[str] | Darknet | None = None) -> Darknet:
     """`command`, else $DARKNET, else `darknet` on the PATH. No shell reads it."""
+    if isinstance(command, Darknet):
+        return command
     words = _words(command or os.environ.get("DARKNET") or "darknet")
     with tempfile.TemporaryDirectory() as scratch:
         try:

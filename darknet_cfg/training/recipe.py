@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 from darknet_cfg.compress.calibration import MIN_PHOTOS
 from darknet_cfg.compress.comparison import Comparison, Scored
 from darknet_cfg.compress.evaluation import evaluate
-from darknet_cfg.compress.labelling import objects_of
+from darknet_cfg.compress.ownership import objects_of
 from darknet_cfg.compress.pruning import PruneOptions, Pruner
 from darknet_cfg.data.dataset import Dataset
 from darknet_cfg.errors import DcfgError
@@ -36,6 +36,7 @@ BASELINE = "baseline"
 TOLERANCE = 0.015  # of mAP50: what Tian et al. lost
 
 _TRAINED_MAP50 = 0.5  # a model that scores this on the data has been trained on its like
+_USEFUL_MAP50 = 0.25  # YOLOv4 reaches little more on VisDrone
 _LEAST_ITERATIONS = 10
 
 
@@ -90,8 +91,11 @@ class Slimmed(NamedTuple):
 
     @property
     def ready(self) -> bool:
-        map50 = self.comparison.models[self.final].scores.map50
-        return self.ratios["map50_lost"] <= TOLERANCE and map50 > 2 * TOLERANCE
+        return self.ratios["map50_lost"] <= TOLERANCE and not self.has_weak_baseline
+
+    @property
+    def has_weak_baseline(self) -> bool:
+        return self.comparison.models[BASELINE].scores.map50 < _USEFUL_MAP50
 
 
 def slim(
@@ -114,7 +118,9 @@ def slim(
     own = {key: options.pop(key) for key in Recipe.__dataclass_fields__ if key in options}
     recipe, folder = Recipe(rate, **own), Path(output)
     common = TrainOptions(rate=rate, iterations=recipe.iterations or None, **options)
-    find_darknet(common.darknet)  # before the data, which takes longer
+    if recipe.iterations == 0 and common.epochs:
+        raise DcfgError("give iterations or epochs, not both")
+    common = replace(common, darknet=find_darknet(common.darknet))  # once: it may wait in a queue
     work = _Work(network, parts(data, common, progress), recipe, common, folder, force, progress)
     with claimed(folder, RECORD, work.first.inputs):
         result = work.finish()
@@ -160,7 +166,8 @@ class _Work:
         if (self._folder / RECORD).exists():
             path, remedy = self._folder / RECORD, "choose another -o"
             self._digests = read_versioned(path, FORMAT, _digests_in, "run record", remedy)
-        self._record()
+        else:
+            self._record()
         baseline = self._train()
         network = self._retrain(self._lighten(self._twoscale(baseline)), baseline)
         final = self._fine_tune(self._prune(self._sparsify(network)))
@@ -219,7 +226,7 @@ class _Work:
         if network is baseline:
             self._skip("retrain", "nothing was rewritten")
         elif self._lost(latest) <= TOLERANCE and not new_backbone:
-            self._skip("retrain", f"the {latest} model is within 1.5 points of the baseline")
+            self._skip("retrain", f"the {latest} model lost at most {100 * TOLERANCE:g} points")
         elif not iterations:
             self._skip("retrain", "--tune-iterations 0")
         else:
@@ -285,14 +292,20 @@ class _Work:
         self, name: str, source: Network, make: Callable[[Network], Network], *settings: object
     ) -> Network:
         """The model of this name in the folder; made anew unless it came from the same input."""
-        digest, prefix = digest_of(source, [source.cfg.dumps(), *settings]), self._folder / name
-        if self._digests.get(name) != digest or not Path(f"{prefix}.cfg").exists():
-            source.targets(prefix, force=self._force or self._digests.get(name) == digest)
-            made = make(source)
-            Path(f"{prefix}.cfg").unlink(missing_ok=True)
-            self._digests[name] = digest
-            self._record()
-            made.save(prefix, force=True)
+        prefix, wanted = self._folder / name, _digest(source, *settings)
+        present = all(Path(f"{prefix}.{kind}").exists() for kind in ("cfg", "weights"))
+        made_from, was = self._digests.get(name), self._digests.get(f"{name} itself")
+        untouched = present and was == _digest_at(prefix)
+        if untouched and made_from == wanted:
+            return load(f"{prefix}.cfg")
+        if present and not self._force:
+            cause = "it was made with other options" if untouched else "it is not as slim left it"
+            raise DcfgError(cause, "choose another -o, or pass --force", f"{prefix}.cfg")
+        made = make(source)
+        Path(f"{prefix}.cfg").unlink(missing_ok=True)
+        self._digests |= {name: wanted, f"{name} itself": _digest(made)}
+        self._record()
+        made.save(prefix, force=True)
         return load(f"{prefix}.cfg")
 
     def _score(self, name: str, network: Network) -> float:
@@ -322,6 +335,18 @@ class _Work:
     def _record(self, **results: object) -> None:
         content = {"format": FORMAT, "digests": self._digests, **results}
         write_files({self._folder / RECORD: [json.dumps(content).encode()]})
+
+
+def _digest(network: Network, *settings: object) -> str:
+    return digest_of(network, [network.cfg.dumps(), network.names, *settings])
+
+
+def _digest_at(prefix: Path) -> str:
+    try:
+        network = load(f"{prefix}.cfg")
+    except DcfgError:
+        return ""
+    return _digest(network)
 
 
 def _digests_in(content: Mapping[str, Any]) -> dict[str, str]:

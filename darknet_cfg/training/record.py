@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 from filelock import FileLock, Timeout
 
 from darknet_cfg.errors import DcfgError
-from darknet_cfg.formats.files import MARK, read_versioned, require_own_folder, write_files
+from darknet_cfg.formats.files import LOCK, MARK, read_versioned, require_own_folder, write_files
 from darknet_cfg.training import process, staging
 
 FORMAT = 1
@@ -25,7 +25,6 @@ BEST, LAST = "best", "last"
 #: Which run that a folder holds may be lost: none, one of another job, or any.
 Replacing = Literal["none", "other", "any"]
 
-_LOCK = ".lock"
 _ANEW = "choose another -o, or pass --force to start anew"
 
 
@@ -79,9 +78,13 @@ def opened(
                 "repeat its command to resume it, choose another -o, or pass --force to replace it",
                 folder,
             )
-        if not (record and record.job == fresh.job):
+        lost = record and record.best and not (folder / f"{BEST}.weights").exists()
+        if lost and replacing == "none":
+            raise DcfgError(f"its {BEST}.weights is gone", "pass --force to train anew", folder)
+        if lost or not (record and record.job == fresh.job):
             _clear(folder)
             (record := fresh).save(folder)
+        assert record
         yield record
 
 
@@ -91,7 +94,7 @@ def claimed(folder: Path, index: str, inputs: Iterable[Path]) -> Iterator[None]:
     require_own_folder(folder, index, inputs, "a run folder")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARK).touch()
-    lock = FileLock(folder / _LOCK)
+    lock = FileLock(folder / LOCK)
     try:
         lock.acquire(blocking=False)
     except Timeout as error:

@@ -15,7 +15,7 @@ from darknet_cfg.data.settling import covered
 from darknet_cfg.data.yolo import yolo_text
 from darknet_cfg.formats.names import names_to_bytes
 from darknet_cfg.graph.layer import Shape
-from darknet_cfg.images import picture_header, read_image, write_image
+from darknet_cfg.images import Header, picture_header, read_image, write_image
 from darknet_cfg.progress import Progress
 from darknet_cfg.runtime.threads import in_parallel
 
@@ -34,21 +34,23 @@ def stage(
     shutil.rmtree(folder / PICTURES, ignore_errors=True)
     (folder / PICTURES).mkdir()
 
-    def put(numbered: tuple[int, Sample]) -> str:
-        number, sample = numbered
-        picture = _picture(sample, folder / PICTURES / f"{number:06}", shape)
+    def put(entry: tuple[int, Sample, Header]) -> str:
+        number, sample, header = entry
+        picture = _picture(sample, header, folder / PICTURES / f"{number:06}", shape)
         picture.with_suffix(".txt").write_text(yolo_text(sample, class_of))
         return f"{PICTURES}/{picture.name}\n"
 
-    staged = in_parallel(put, list(enumerate(dataset.samples)))
+    # Reading a header switches warnings off for a moment, which only one thread may do.
+    entries = ((i, x, picture_header(x.image)) for i, x in enumerate(dataset.samples))
+    staged = in_parallel(put, entries)
     lines = "".join(progress.track(staged, len(dataset.samples), "Staging"))
     (folder / NAMES).write_bytes(names_to_bytes(f"class{i}" for i in range(len(names))))
     (folder / LIST).write_text(lines)
 
 
-def _picture(sample: Sample, stem: Path, shape: Shape) -> Path:
+def _picture(sample: Sample, header: Header, stem: Path, shape: Shape) -> Path:
     """A link to the user's file, unless that has to be turned, shrunk or painted over."""
-    header, (height, width) = picture_header(sample.image), sample.size
+    height, width = sample.size
     zoom = _HEADROOM * max(shape.h / height, shape.w / width)
     hidden = sample.ignored or any(truth.crowd for truth in sample.truths)
     suffix = _SUFFIXES.get(header.format)

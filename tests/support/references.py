@@ -29,8 +29,9 @@ def references():
     )
     yield "commands.md", "\n".join(["# Commands\n\nThe output of every `--help`.\n", *helps])
     opening = (
-        "# Rules\n\nWhat `dcfg check` and `dcfg diff` report; [ci.md](ci.md) shows how to choose among the"
-        " rules. The\nrest of this page is the output of `dcfg check --explain all`.\n\n"
+        "# Rules\n\nWhat `dcfg check` and `dcfg diff` report; [ci.md](ci.md) shows how to"
+        " choose among the rules. The\nrest of this page is"
+        " the output of `dcfg check --explain all`.\n\n"
     )
     yield "rules.md", opening + said("check", "--explain", "all")
 

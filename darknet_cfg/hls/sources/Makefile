@@ -20,7 +20,7 @@ test-drivers: test-baremetal test-pynq
 test-baremetal: $(BUILD)/test_baremetal
 	$(RUN) $<
 
-test-pynq: build/libstand_in.so build/libdetect.so
+test-pynq: build/libstand_in.so
 	"$(PYTHON)" test/run_pynq.py
 
 test-headers:
@@ -36,9 +36,9 @@ test-arm:
 		EXTRA="$(EXTRA) -mcpu=cortex-a9 -Wno-psabi"
 
 ip:
-	vitis_hls -f scripts/hls.tcl
+	$(if $(shell command -v vitis_hls),vitis_hls -f,vitis-run --mode hls --tcl) scripts/hls.tcl
 
-bitstream:
+bitstream: ip
 	vivado -mode batch -source scripts/vivado.tcl
 
 clean:
@@ -52,9 +52,6 @@ $(BUILD)/test_baremetal: $(addprefix $(BUILD)/, test_baremetal.o baremetal.o sta
 
 build/libstand_in.so: build/stand_in.o build/engine.o
 	$(CXX) -shared $^ -o $@
-
-build/libdetect.so: build/detect.o
-	$(CC) -shared $^ -lm -o $@
 
 $(BUILD)/%.o: %.c $(HEADERS)
 	@mkdir -p $(@D)

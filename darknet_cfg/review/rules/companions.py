@@ -13,6 +13,7 @@ from darknet_cfg.formats.weights import Header
 from darknet_cfg.graph.storage import file_size
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.review.rule import Finding, rule
+from darknet_cfg.review.rules.text import lone_returns
 from darknet_cfg.review.subjects import Model
 
 
@@ -64,15 +65,19 @@ def names_count(model: Model) -> Iterable[Finding]:
 
 def names_findings(path: Path, classes: int | None) -> Iterable[Finding]:
     try:
-        names, lines = read_names(path), read_text(path, MAX_BYTES, "names file").splitlines()
+        names, text = read_names(path), read_text(path, MAX_BYTES, "names file")
     except DcfgError as error:
         yield Finding.of(error)
         return
+    yield from lone_returns(path, text)
+    lines = text.splitlines()
     if classes is not None and len(names) != classes:
         message = f"it has {len(names)} names, but there are {classes} classes"
         yield Finding(path, message, "list one name per class, in the order of the labels")
     elif len(lines) != len(names):
-        blank = next(number for number, line in enumerate(lines, 1) if not line.strip())
+        blank = next(
+            number for number, line in enumerate(lines, 1) if not line.replace("\ufeff", "").strip()
+        )
         yield Finding(
             Place(str(path), blank),
             f"Darknet counts this blank line, and so finds {len(lines)} names, not {len(names)}",

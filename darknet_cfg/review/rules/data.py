@@ -12,6 +12,7 @@ from darknet_cfg.formats.files import read_bytes
 from darknet_cfg.formats.values import to_int
 from darknet_cfg.review.rule import Finding, rule
 from darknet_cfg.review.rules.companions import names_findings
+from darknet_cfg.review.rules.text import lone_returns
 from darknet_cfg.review.subjects import DataFile
 
 LISTS = ("train", "valid", "difficult")
@@ -28,6 +29,7 @@ def data_key(data: DataFile) -> Iterable[Finding]:
     A byte-order mark hides the first key.
     """
     section = data.section
+    yield from lone_returns(section.path, "".join(line.ending for line in section.lines[1:]))
     if data.bom:
         yield Finding(
             Place(section.path, 1),
@@ -112,6 +114,9 @@ def data_classes(data: DataFile) -> Iterable[Finding]:
 
 
 def _list_findings(path: Path, text: str, data: DataFile) -> Iterable[Finding]:
+    if findings := [*lone_returns(path, text)]:
+        yield from findings
+        return
     entries = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
     if not entries:
         yield Finding(path, "this list is empty", "list one picture per line")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 from darknet_cfg.formats.values import to_ints
-from darknet_cfg.graph.heads import Head, Yolo
+from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.joins import Join, Shortcut
 from darknet_cfg.graph.layer import Layer
-from darknet_cfg.graph.network import needed_by
+from darknet_cfg.graph.network import largest_stride, needed_by
 from darknet_cfg.graph.plain import Activation, Identity
 from darknet_cfg.graph.unrun import Contrastive
 from darknet_cfg.graph.weighted import Conv
@@ -87,7 +86,7 @@ def unequal_sizes(model: Model) -> Iterable[Finding]:
     joins = {x.at: layer for layer in model.layers for x in layer.faults if isinstance(layer, Join)}
     for finding in model.reported("unequal-sizes"):
         same_scale = len({source.total_stride for source in joins[finding.at].inputs}) == 1
-        remedy = _size_remedy(model, _largest_stride(model))
+        remedy = _size_remedy(model, largest_stride(model.layers))
         if not same_scale:
             remedy = "point it at layers of one scale, or correct a stride before it"
         yield finding._replace(
@@ -182,7 +181,7 @@ def input_size(model: Model) -> Iterable[Finding]:
 
     Some other sizes happen to fit, but the grid then no longer lines up with the picture.
     """
-    multiple = _largest_stride(model)
+    multiple = largest_stride(model.layers)
     if model.heads and model.builds and (remedy := _size_remedy(model, multiple)):
         shape = model.nodes[0].shape
         yield Finding(
@@ -199,7 +198,7 @@ def head_activation(model: Model) -> Iterable[Finding]:
     Note that a conv without an `activation` line is logistic.
     """
     for head in model.heads:
-        wanted = "logistic" if isinstance(head, Yolo) and head.new_coords else "linear"
+        wanted = "logistic" if head.activated else "linear"
         if isinstance(head.source, Conv) and head.source.activation != wanted:
             yield Finding(
                 head.source.section.place("activation"),
@@ -213,7 +212,7 @@ def dead_on_cpu(model: Model) -> Iterable[Finding]:
     """On a CPU, AlexeyAB Darknet gives all zeros for `relu6`, and for swish or mish outside a
     conv or shortcut. Its GPU code and dcfg compute them.
     """
-    dead = [layer for layer in model.layers if _is_dead_on_cpu(layer)]
+    dead = [layer for layer in model.layers if is_dead_on_cpu(layer)]
     if dead and model.target == "alexeyab":
         more = f" (and {len(dead) - 1} more layers)" * (len(dead) > 1)
         yield Finding(
@@ -239,15 +238,11 @@ def reads_no_image(model: Model) -> Iterable[Finding]:
         yield Finding(first.section.place(), f"{first} has no layer to pass on", "remove it")
 
 
-def _is_dead_on_cpu(layer: Layer) -> bool:
+def is_dead_on_cpu(layer: Layer) -> bool:
     if layer.activation in ("swish", "mish"):
         return not isinstance(layer, Conv | Shortcut)
     conv_only = layer.activation.startswith(("hard_mish", "normalize_channels"))
     return layer.activation == "relu6" or (conv_only and not isinstance(layer, Conv))
-
-
-def _largest_stride(model: Model) -> int:
-    return math.ceil(max((layer.total_stride for layer in model.layers), default=1))
 
 
 def _size_remedy(model: Model, multiple: int) -> str:

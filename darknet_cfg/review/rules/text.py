@@ -17,14 +17,24 @@ def unreadable(model: Model) -> Iterable[Finding]:
     """A file is missing, over its size limit, not UTF-8, or not of the kind that its name says.
 
     Lines that end in a lone carriage return count too: Darknet takes them for one line. So does a
-    `# dcfg: ignore` comment that names no rule.
+    `# dcfg: ignore` comment that names no rule, and so do the markers of a merge conflict.
     """
     yield from model.reported("unreadable")
-    if model.cfg.newline == "\r":
+    for line in (x for x in model.cfg.lines() if x.text.startswith("<<<<<<< ")):
+        at = Place(model.cfg.path, line.number)
         yield Finding(
-            Place(model.cfg.path, 1),
+            at, "a merge conflict is still marked here", "keep one side, without the marks"
+        )
+    yield from lone_returns(model.cfg.path, model.cfg.newline)
+
+
+def lone_returns(path: object, text: str) -> Iterable[Finding]:
+    if "\n" not in text and "\r" in text:
+        yield Finding(
+            Place(str(path), 1),
             "its lines end in a lone carriage return, so Darknet reads them as one",
             "save it with LF or CRLF line endings",
+            severity="error",
         )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.values import to_float, to_ints
 from darknet_cfg.formats.weights import read_header
+from darknet_cfg.graph.layer import batch_of
 from darknet_cfg.review.rule import Finding, rule
 from darknet_cfg.review.subjects import Model
 
@@ -98,8 +99,7 @@ def seen_past_the_end(model: Model) -> Iterable[Finding]:
 
     If that is past `max_batches`, Darknet saves "final" weights untrained and exits with 0.
     """
-    parts, end = max(1, model.number("subdivisions", 1)), model.number("max_batches")
-    total = model.number("batch", 1) // parts * parts
+    total, end = batch_of(model.net), model.number("max_batches")
     if not model.weights or total < 2 or end < 1:
         return
     try:

@@ -1,5 +1,6 @@
 // A step is cut into tiles of cells and of outputs, and a tile into rounds of DCFG_LANES planes.
 // While one round is computed the next is loaded, and while one tile is computed the last is stored.
+// Each loop over DDR counts from a pointer of its own, which is what lets it become a burst.
 #include "engine.h"
 
 #if defined(__SYNTHESIS__) || defined(DCFG_AP_INT)
@@ -28,6 +29,13 @@ const int PACKING_SHIFT = 17, CHAIN = 4;  // a fifth packed product could overfl
 
 // The stages give their loop trips, for the simulation to add up. Synthesis drops them.
 typedef uint64_t Trips;
+
+// A `Descriptor` in narrow types, with which each product of an address takes at most one DSP.
+struct Layer {
+    uint32_t signature, weights, biases, output, cells;
+    uint16_t in_height, in_width, outputs, width, tile_cells, rounds;
+    uint8_t mode, size, stride, pad, zoom_shift, table, table_slope, output_bits;
+};
 
 struct Tile {
     int first_cell, cells, first_output;
@@ -76,7 +84,7 @@ int lane_words(const Layer &layer) {
 }
 
 Tile tile_at(const Layer &layer, int cell, int output) {
-    const Tile tile = {cell, lesser<int>(layer.tile_cells, layer.height * layer.width - cell), output};
+    const Tile tile = {cell, lesser<int>(layer.tile_cells, int(layer.cells) - cell), output};
     return tile;
 }
 
@@ -87,15 +95,17 @@ Tile next_tile(const Layer &layer, const Tile &tile) {
     return tile_at(layer, tile.first_cell + (more ? 0 : tile.cells), more ? output : 0);
 }
 
+int row_start(const Layer &layer, int row) { return uint16_t(row) * layer.in_width; }
+
 // A tile's input is one run of each plane, from `first` up to `end`, so it comes in one burst.
 void input_run(const Layer &layer, const Tile &tile, int &first, int &end) {
     first = tile.first_cell;
     end = first + tile.cells;
     if (layer.size > 1 || layer.stride > 1 || layer.pad || layer.zoom_shift) {
-        const int top = first / layer.width * layer.stride - layer.pad;
-        const int bottom = (end - 1) / layer.width * layer.stride - layer.pad + layer.size - 1;
-        first = clamped<int>(top >> layer.zoom_shift, 0, layer.in_height - 1) * layer.in_width;
-        end = (clamped<int>(bottom >> layer.zoom_shift, 0, layer.in_height - 1) + 1) * layer.in_width;
+        const int top = uint16_t(first / layer.width) * layer.stride - layer.pad;
+        const int bottom = uint16_t((end - 1) / layer.width) * layer.stride - layer.pad + layer.size - 1;
+        first = row_start(layer, clamped(top >> layer.zoom_shift, 0, layer.in_height - 1));
+        end = row_start(layer, clamped(bottom >> layer.zoom_shift, 0, layer.in_height - 1) + 1);
     }
     first &= ~7;
     end = padded(end);
@@ -106,25 +116,25 @@ Trips load_planes(const uint64_t *arena, const Lane lanes[LANES], int first, int
 #pragma HLS INLINE off
     Trips trips = 0;
     for (int lane = 0; lane < LANES; lane++) {
-        const uint32_t start = lanes[lane].address + words(first, lanes[lane].bits);
+        const uint64_t *from = arena + lanes[lane].address + words(first, lanes[lane].bits);
         const int count = words(end - first, lanes[lane].bits);
         for (int word = 0; word < count; word++, trips++) {
 #pragma HLS PIPELINE II=1
-            planes[lane][word] = arena[start + word];
+            planes[lane][word] = from[word];
             COUNT(bytes_read, 8);
         }
     }
     return trips;
 }
 
-Trips load_weights(const uint64_t *ddr, uint32_t start, int count, int per_lane,
+Trips load_weights(const uint64_t *from, int count, int per_lane,
                    uint64_t weights[LANES][COLUMNS / 4][TAPS]) {
 #pragma HLS INLINE off
     Trips trips = 0;
     int pass = 0, lane = 0, part = 0;
     for (int word = 0; word < count; word++, trips++) {
 #pragma HLS PIPELINE II=1
-        weights[lane][part][pass] = ddr[start + word];
+        weights[lane][part][pass] = from[word];
         COUNT(bytes_read, 8);
         if (++part == per_lane) {
             part = 0;
@@ -142,10 +152,11 @@ Trips load(const Layer &layer, const uint64_t *ddr, const uint64_t *arena, Curso
            uint64_t weights[LANES][COLUMNS / 4][TAPS]) {
 #pragma HLS INLINE off
     if (!cursor.tile.cells) return 0;
+    const uint64_t *from = ddr + cursor.weights;
     Trips trips = 0;
     for (int lane = 0; lane < LANES; lane++, trips++) {
 #pragma HLS PIPELINE II=1
-        const uint64_t word = ddr[cursor.weights + lane];
+        const uint64_t word = from[lane];
         COUNT(bytes_read, 8);
         lanes[lane].address = uint32_t(word);
         lanes[lane].padding = int16_t(low_bits<16>(word >> 32));
@@ -155,7 +166,7 @@ Trips load(const Layer &layer, const uint64_t *ddr, const uint64_t *arena, Curso
     input_run(layer, cursor.tile, first, end);
     const int count = passes(layer) * LANES * lane_words(layer);
     trips += greater(load_planes(arena, lanes, first, end, planes),
-                     load_weights(ddr, cursor.weights + LANES, count, lane_words(layer), weights));
+                     load_weights(from + LANES, count, lane_words(layer), weights));
     cursor.weights += LANES + count;
     if (++cursor.round == layer.rounds) {
         cursor.round = 0;
@@ -223,12 +234,14 @@ Trips compute(const Layer &layer, const Tile &tile, bool first_round, const Lane
 #pragma HLS INLINE off
     int first, end;
     input_run(layer, tile, first, end);
-    const int first_row = tile.first_cell / layer.width;
+    const uint16_t first_row = uint16_t(tile.first_cell / layer.width);
     const int first_column = tile.first_cell - first_row * layer.width;
     const int span = is_dense(layer) ? 1 : layer.size, hop = is_dense(layer) ? 1 : layer.stride;
     const int height = layer.in_height << layer.zoom_shift, width = layer.in_width << layer.zoom_shift;
     Trips trips = 0;
     for (int pass = 0, tap_row = 0, tap_column = 0; pass < passes(layer); pass++) {
+// A pass has to end before the next reads its sums.
+#pragma HLS LOOP_FLATTEN off
         Operand operands[LANES][COLUMNS];
         int16_t windows[MAX_POOL][LANES] = {};
 #pragma HLS ARRAY_PARTITION variable=operands complete dim=0
@@ -249,7 +262,7 @@ Trips compute(const Layer &layer, const Tile &tile, bool first_round, const Lane
 #pragma HLS PIPELINE II=1
 #pragma HLS DEPENDENCE variable=sums inter false
             const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-            const int place = inside ? (y >> layer.zoom_shift) * layer.in_width + (x >> layer.zoom_shift) - first : 0;
+            const int place = inside ? row_start(layer, y >> layer.zoom_shift) + (x >> layer.zoom_shift) - first : 0;
             for (int tap = MAX_POOL - 1; tap > 0; tap--) {
                 for (int lane = 0; lane < LANES; lane++) windows[tap][lane] = windows[tap - 1][lane];
             }
@@ -344,7 +357,9 @@ int16_t rescaled(const Layer &layer, const Channel &channel, int64_t sum,
     const int64_t middle = int64_t(1) << 24, limit = layer.output_bits == 16 ? 32768 : 128;
     int32_t x = int32_t(clamped(shifted(int64_t(total * slope), channel.shift), -middle, middle - 1));
     if (layer.table) x = looked_up(x, layer.table_slope, starts, rises);
-    const int64_t y = shifted(int64_t(Sum(Operand(x)) * channel.gain), channel.gain_shift);
+    const Sum gained = Sum(Operand(x)) * channel.gain;
+#pragma HLS BIND_OP variable=gained op=mul impl=fabric
+    const int64_t y = shifted(int64_t(gained), channel.gain_shift);
     return int16_t(clamped(y + channel.zero, -limit, limit - 1));
 }
 
@@ -365,11 +380,12 @@ Trips store(const Layer &layer, const Tile &tile, const uint64_t *biases, uint64
     if (!tile.cells) return 0;
     const int outputs = lesser<int>(tile_outputs(layer), layer.outputs - tile.first_output);
     const int bits = layer.output_bits, count = words(padded(tile.cells), bits);
-    const int pitch = words(padded(layer.height * layer.width), bits);
+    const int pitch = words(padded(int(layer.cells)), bits);
+    const uint64_t *from = biases + layer.biases + 2 * tile.first_output;
     Trips trips = 0;
     for (int word = 0; word < 2 * outputs; word++, trips++) {
 #pragma HLS PIPELINE II=1
-        parameters[word / 2][word % 2] = biases[layer.biases + 2 * tile.first_output + word];
+        parameters[word / 2][word % 2] = from[word];
         COUNT(bytes_read, 8);
     }
     for (int first = 0; first < outputs; first += RESCALERS) {
@@ -400,11 +416,11 @@ Trips store(const Layer &layer, const Tile &tile, const uint64_t *biases, uint64
             }
         }
         for (int unit = 0; unit < lesser(RESCALERS, outputs - first); unit++) {
-            const int output = tile.first_output + first + unit;
-            const uint32_t start = layer.output + output * pitch + words(tile.first_cell, bits);
+            const uint16_t output = uint16_t(tile.first_output + first + unit);
+            uint64_t *to = arena + layer.output + output * pitch + words(tile.first_cell, bits);
             for (int word = 0; word < count; word++, trips++) {
 #pragma HLS PIPELINE II=1
-                arena[start + word] = waiting[unit][word];
+                to[word] = waiting[unit][word];
                 COUNT(bytes_written, 8);
             }
         }
@@ -414,21 +430,21 @@ Trips store(const Layer &layer, const Tile &tile, const uint64_t *biases, uint64
 }
 
 Layer layer_at(const uint64_t *layers, uint32_t number) {
+    const uint64_t *from = layers + number * LAYER_WORDS;
     uint32_t x[2 * LAYER_WORDS];
 #pragma HLS ARRAY_PARTITION variable=x complete
     for (int word = 0; word < LAYER_WORDS; word++) {
 #pragma HLS PIPELINE II=1
-        const uint64_t pair = layers[number * LAYER_WORDS + word];
+        const uint64_t pair = from[word];
         x[2 * word] = uint32_t(pair);
         x[2 * word + 1] = uint32_t(pair >> 32);
         COUNT(bytes_read, 8);
         COUNT(cycles, 1);
     }
-    // The narrow types keep the address arithmetic to one DSP a product.
-    const Layer layer = {x[0], uint8_t(x[1]), uint16_t(x[2]), uint16_t(x[3]), uint16_t(x[4]),
-                         uint16_t(x[5]), uint16_t(x[6]), uint8_t(x[7]), uint8_t(x[8]), uint8_t(x[9]),
-                         uint8_t(x[10] & 3), uint16_t(x[11]), uint16_t(x[12]), x[13], x[14],
-                         uint8_t(x[15]), uint8_t(x[16]), x[17], uint8_t(x[18]), int32_t(x[19])};
+    const Layer layer = {x[0], x[13], x[14], x[17], uint32_t(uint16_t(x[5])) * uint16_t(x[6]),
+                         uint16_t(x[2]), uint16_t(x[3]), uint16_t(x[4]), uint16_t(x[6]),
+                         uint16_t(x[11]), uint16_t(x[12]), uint8_t(x[1]), uint8_t(x[7]), uint8_t(x[8]),
+                         uint8_t(x[9]), uint8_t(x[10] & 3), uint8_t(x[15]), uint8_t(x[16]), uint8_t(x[18])};
     return layer;
 }
 
@@ -466,9 +482,10 @@ uint32_t dcfg_engine(const uint64_t *layers, const uint64_t *weights, const uint
     for (uint32_t done = 0; done < count; done++) {
         const Layer layer = layer_at(layers, first + done);
         if (layer.signature != DCFG_SIGNATURE) return done;
+        const uint64_t *table = tables + (layer.table ? layer.table - 1 : 0) * SEGMENTS;
         for (int segment = 0; segment < (layer.table ? SEGMENTS : 0); segment++) {
 #pragma HLS PIPELINE II=1
-            const uint64_t word = tables[(layer.table - 1) * SEGMENTS + segment];
+            const uint64_t word = table[segment];
             for (int unit = 0; unit < RESCALERS; unit++) {
                 starts[unit][segment] = int32_t(low_bits<32>(word));
                 rises[unit][segment] = int16_t(low_bits<16>(word >> 32));

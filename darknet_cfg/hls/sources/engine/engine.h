@@ -3,7 +3,7 @@
 // All addresses count 64-bit little-endian words. A tensor lies in the arena plane by plane, each
 // plane filled up to a multiple of 8 values of 8 or 16 bits.
 //
-// layers   10 words a step: the 32-bit fields of `Layer`, in order.
+// layers   10 words a step: the 32-bit fields of `Descriptor`, in order.
 // weights  For each tile of outputs, for each round:
 //            a word for each lane: its plane's address (32 bits), the value that pads it (16), and
 //            its bits (8; 0 for a lane that rests);
@@ -21,7 +21,7 @@
 
 enum Mode { DENSE, PACKED, CHANNELWISE, MAXIMUM };
 
-struct Layer {
+struct Descriptor {
     uint32_t signature;  // of the design that the data was laid out for
     int32_t mode, in_height, in_width, outputs, height, width;
     int32_t size, stride, pad, zoom_shift;

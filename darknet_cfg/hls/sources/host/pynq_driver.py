@@ -1,17 +1,20 @@
-"""The driver for PYNQ. On the board, in this project's folder, after `make build/libdetect.so`:
+"""The driver for PYNQ. On the board, as root, in this project's folder:
 
-sudo -E python3 host/pynq_driver.py dcfg.bit photo.jpg
+python3 host/pynq_driver.py dcfg.bit               # checks the hardware against golden/
+python3 host/pynq_driver.py dcfg.bit photo.jpg
 """
 
 import ctypes
 import json
+import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pynq import MMIO, Overlay, allocate
+from pynq import MMIO, Clocks, Overlay, allocate
 
 PROJECT = Path(__file__).resolve().parents[1]
 # As in registers.h.
@@ -29,8 +32,11 @@ class Accelerator:
     def __init__(self, bitstream: str) -> None:
         manifest = json.loads((PROJECT / "manifest.json").read_text(encoding="utf-8"))
         self.names, self._steps = manifest["names"], manifest["steps"]
-        self._host = ctypes.CDLL(str(PROJECT / "build/libdetect.so"))
+        self._host = _compiled_host_code()
         self._overlay, self._registers = Overlay(bitstream), MMIO(BASE_ADDRESS, 0x10000)
+        Clocks.fclk0_mhz = manifest["megahertz"]  # an overlay brings divisors for another PLL
+        if Clocks.fclk0_mhz > 1.001 * manifest["megahertz"]:
+            raise RuntimeError(f"this board clocks the engine too fast: {Clocks.fclk0_mhz} MHz")
         self._buffers: list[Any] = []
         for name, offset in DATA.items():
             self._hand_over(np.fromfile(PROJECT / f"data/{name}.bin", "<u8"), offset)
@@ -59,12 +65,22 @@ class Accelerator:
             : self._host.dcfg_detect(arena, width, height, *limits, _pointer(boxes), len(boxes))
         ]
 
+    def self_test(self) -> int:
+        """Raises unless the boxes for the test picture are the simulator's. Gives their number."""
+        numbers = np.fromfile(PROJECT / "golden/boxes.bin", "<f8")
+        (width, height, threshold, overlap), expected = numbers[:4], numbers[4:].reshape(-1, 6)
+        picture = np.fromfile(PROJECT / "golden/picture.rgb", np.uint8)
+        boxes = self.detect(picture.reshape(int(height), int(width), 3), threshold, overlap)
+        found = np.column_stack([boxes["box"], boxes["confidence"], boxes["class_id"]])
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
+        return len(found)
+
     def close(self) -> None:
         while self._buffers:
             self._buffers.pop().freebuffer()
 
     def _hand_over(self, words: Any, *offsets: int) -> Any:
-        buffer = allocate(words.shape, words.dtype)
+        buffer = allocate(words.shape, words.dtype, cacheable=True)
         buffer[:] = words
         buffer.flush()
         self._buffers.append(buffer)
@@ -74,15 +90,28 @@ class Accelerator:
         return buffer
 
 
+def _compiled_host_code() -> ctypes.CDLL:
+    """Anew each time: it has this network's sizes built in, and must be for this processor."""
+    with tempfile.TemporaryDirectory() as scratch:
+        library = str(Path(scratch, "detect.so"))
+        flags = ["-std=c99", "-O2", "-ffp-contract=off", "-fPIC", "-shared", "-Iinclude"]
+        subprocess.run(
+            ["cc", *flags, "host/detect.c", "-lm", "-o", library], cwd=PROJECT, check=True
+        )
+        return ctypes.CDLL(library)
+
+
 def _pointer(array: Any) -> ctypes.c_void_p:
     return ctypes.c_void_p(array.ctypes.data)
 
 
 if __name__ == "__main__":
-    from PIL import Image, ImageOps
-
     accelerator = Accelerator(sys.argv[1])
+    if not sys.argv[2:]:
+        print(f"PASSED: the PYNQ driver finds the same {accelerator.self_test()} boxes.")
     for path in sys.argv[2:]:
+        from PIL import Image, ImageOps
+
         picture = (ImageOps.exif_transpose(Image.open(path)) or Image.open(path)).convert("RGB")
         for row in accelerator.detect(np.asarray(picture)):
             name = accelerator.names[row["class_id"]]

@@ -1,7 +1,7 @@
 # Simulates, synthesises and packages the engine. From the project's folder:
 #   vitis_hls -f scripts/hls.tcl      or      vitis-run --mode hls --tcl scripts/hls.tcl
 source scripts/settings.tcl
-set flags "-std=c++14 -Iinclude -Iengine -Ihost -Itest"
+set flags "-std=c++14 -DDCFG_AP_INT -Iinclude -Iengine -Ihost -Itest"
 
 open_project -reset vitis
 set_top dcfg_engine

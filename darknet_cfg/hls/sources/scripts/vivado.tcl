@@ -13,6 +13,8 @@ apply_bd_automation -rule xilinx.com:bd_rule:processing_system7 \
 # PYNQ sets up the DDR and the UART as it boots. Bare metal needs the board maker's settings.
 if {[file exists scripts/board.tcl]} {
     source scripts/board.tcl
+} else {
+    puts "WARNING: without scripts/board.tcl, dcfg.xsa has no DDR settings. It is good for PYNQ only."
 }
 set_property -dict [list CONFIG.PCW_USE_M_AXI_GP0 1 CONFIG.PCW_EN_CLK0_PORT 1 \
     CONFIG.PCW_FPGA0_PERIPHERAL_FREQMHZ $megahertz] $ps

@@ -38,15 +38,13 @@ class Registers:
         BOARD.Xil_Out32(ctypes.c_size_t(self._base + offset), ctypes.c_uint32(value))
 
 
+def allocate(shape: tuple[int, ...], dtype: Any, cacheable: bool) -> Buffer:
+    return Buffer(shape, dtype)
+
+
 if __name__ == "__main__":
-    pynq: Any = SimpleNamespace(MMIO=Registers, Overlay=Path, allocate=Buffer)
-    sys.modules["pynq"] = pynq
-    accelerator = runpy.run_path("host/pynq_driver.py")["Accelerator"]("dcfg.bit")
-    numbers = np.fromfile("golden/boxes.bin", "<f8")
-    (width, height, threshold, overlap), expected = numbers[:4], numbers[4:].reshape(-1, 6)
-    picture = np.fromfile("golden/picture.rgb", np.uint8).reshape(int(height), int(width), 3)
-    boxes = accelerator.detect(picture, threshold, overlap)
-    accelerator.close()
-    found = np.column_stack([boxes["box"], boxes["confidence"], boxes["class_id"]])
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
-    print(f"PASSED: the PYNQ driver finds the same {len(found)} boxes.")
+    pynq: Any = SimpleNamespace(
+        MMIO=Registers, Overlay=Path, Clocks=SimpleNamespace(), allocate=allocate
+    )
+    sys.modules["pynq"], sys.argv[1:] = pynq, ["dcfg.bit", *sys.argv[1:]]
+    runpy.run_path("host/pynq_driver.py", run_name="__main__")

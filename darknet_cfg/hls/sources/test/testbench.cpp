@@ -14,7 +14,7 @@ int main(int argc, char **argv) {
     const auto biases = data("/data/biases.bin"), tables = data("/data/tables.bin");
     const auto tensors = data("/golden/tensors.bin");
     const auto counts = read_file<Counts>(project + "/golden/counts.bin");
-    const auto described = read_file<Layer>(project + "/data/layers.bin");
+    const auto described = read_file<Descriptor>(project + "/data/layers.bin");
     const Golden golden(project);
     if (described.size() != DCFG_STEPS || counts.size() != DCFG_STEPS) fail("the files are of two networks");
 
@@ -32,7 +32,7 @@ int main(int argc, char **argv) {
 
     uint64_t cycles = 0, bytes = 0;
     for (uint32_t step = 0; step < DCFG_STEPS; step++) {
-        const Layer &layer = described[step];
+        const Descriptor &layer = described[step];
         const std::string name = "layer " + std::to_string(layer.darknet_layer);
         dcfg_counts = Counts();
         if (!dcfg_engine(layers.data(), weights.data(), biases.data(), tables.data(), arena.data(), arena.data(), step, 1)) {
