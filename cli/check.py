@@ -71,7 +71,7 @@ def command(
     fixed = f"; fixed {report.fixed}" * bool(report.fixed)
     if not (report.files or only_darknet):
         note(
-            "warning: no Darknet file is there. Folders that dcfg wrote count only if they are named."
+            "warning: no Darknet file is there. Folders that dcfg wrote count only when named."
         )
     note(f"Checked {counted(report.files, 'file')}: {tally(report.diagnostics)}{fixed}.")
     if report.failed:

@@ -150,7 +150,7 @@ def _say_one(result: Evaluation) -> None:
     ]
     say_table(("class", "objects", "AP50", "AP50-95", "precision", "recall"), rows)
     sizes = (f"{x} {100 * a:.1f} and {100 * b:.1f}" for x, (a, b) in result.by_size.items())
-    say(f"\nmAP50 and mAP50-95 by size: {'; '.join(sizes)}")
+    say(f"\nAP50 and AP50-95 by size: {'; '.join(sizes)}")
     say(
         f"mAP50 {100 * result.map50:.2f}, mAP50-95 {100 * result.map:.2f}"
         f" ({len(result.classes)} classes, {result.images} pictures;"

@@ -285,6 +285,13 @@ def test_no_damage_makes_a_rule_fail(data, target):
     assert all(0 < x.line <= len(lines) and x.help for x in found("\n".join(lines), target))
 
 
+def test_the_hls_target_names_what_the_engine_lacks(dcfg):
+    Path("m.cfg").write_text(net() + conv(4, 3, dilation=2) + head())
+    found = darknet_cfg.check("m.cfg", target="hls", select=["D7"]).diagnostics
+    assert [x.code for x in found] == ["D704"]
+    assert not darknet_cfg.check("m.cfg", select=["D7"]).diagnostics
+
+
 def test_every_rule_has_a_case():
     here = Path(__file__).read_text() + Path(__file__).with_name("test_diff.py").read_text()
     assert [code for code in RULES if f'"{code}"' not in here] == []

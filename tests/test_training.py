@@ -229,13 +229,13 @@ def test_a_run_folder_of_format_1_opens_and_a_later_one_is_refused(dcfg):
         *("dead", "gammas"),
     ]
     stored = {"format": 1, "job": "j", "iterations": 20, "rows": [row], "best": row}
-    put("run/.dcfg", "")
+    put("run/.dcfg", ""), put("run/best.weights", "")
     put("run/run.json", json.dumps(stored))
-    with record.opened(Path("run"), record.Record("j", 20), [], force=False) as found:
+    with record.opened(Path("run"), record.Record("j", 20), [], "none") as found:
         assert found.best == found.rows[0] == record.Row(**row)
     put("run/run.json", json.dumps(stored | {"format": 2}))
     with pytest.raises(darknet_cfg.DcfgError, match="later dcfg"):
-        record.opened(Path("run"), record.Record("j", 20), [], force=False).__enter__()
+        record.opened(Path("run"), record.Record("j", 20), [], "none").__enter__()
 
 
 @pytest.mark.parametrize(

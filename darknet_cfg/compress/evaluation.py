@@ -85,9 +85,10 @@ def evaluate(
     network.require_heads()
     dataset = data if isinstance(data, Dataset) else read_for_scoring(data)
     names, model_name = network.class_names, _matched_names(network, dataset)
+    sized = {sample.place() for sample in dataset.samples if any(sample.size)}
     known, dataset = len(dataset.problems), upright(dataset).usable()
     for problem in dataset.problems[known:]:
-        if problem.kind == "wrong size":
+        if problem.kind == "wrong size" and problem.at in sized:
             progress.note(problem.cause)
     counted = [
         list(compress(x.truths, _outside(x, np.reshape([y.xyxy for y in x.truths], (-1, 4)))))

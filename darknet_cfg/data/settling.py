@@ -73,7 +73,7 @@ def _remarks(sample: Sample, header: Header) -> Iterator[Problem]:
     if stated and sample.size != header.size and not as_stored:
         yield Problem(
             "warning",
-            "wrong size" if any(sample.size) else "no size",
+            "wrong size",
             at,
             f"{sample.image} is {width}x{height}, but its labels say"
             f" {sample.size[1]}x{sample.size[0]}; the boxes are taken as pixels of the file",

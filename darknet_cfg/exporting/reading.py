@@ -30,7 +30,7 @@ MAX_BYTES = 2**31 - 1  # of one protobuf message
 
 _KEY = "dcfg"
 _CAVEATS = {
-    NMS: "its graph has a threshold of its own, so fainter boxes are gone and an mAP comes out lower",
+    NMS: "its graph has a threshold of its own, so fainter boxes are gone and an mAP is lower",
     "deepstream": "it keeps one class a box, so an mAP may come out lower",
 }
 

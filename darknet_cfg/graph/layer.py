@@ -215,7 +215,7 @@ class Net(Layer, section="net", aliases=["network"]):
     def find_shape(self) -> Shape:
         sizes = {"channels": self.channels, "height": self.height, "width": self.width}
         for key in (key for key in ("height", "width") if sizes[key] > MAX_SIDE):
-            self.fault("too-large", f"{key} is over the limit of {MAX_SIDE:,}", "lower it", key)
+            self.fault("too-large", f"{key} is too large", f"the limit is {MAX_SIDE:,}", key)
             sizes[key] = 416
         if all(sizes.values()):
             return Shape(*sizes.values())

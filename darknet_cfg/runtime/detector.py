@@ -35,8 +35,8 @@ class Detector:
     """Loads a model into an engine once, for any number of pictures. Threads may share it.
 
     A picture is a path or a uint8 array of height x width x RGB. `letterbox` follows the
-    cfg's `letter_box` unless it is given. `tile` is True, a tile's side, or its width and height, for pictures
-    far larger than the input. `threads` are those of one pass.
+    cfg's `letter_box` unless it is given. `tile` is True, a tile's side, or its width and height,
+    for pictures far larger than the input. `threads` are those of one pass.
     """
 
     def __init__(

@@ -117,8 +117,8 @@ class Job:
 
 def digest_of(network: Network, settings: object) -> str:
     digest = hashlib.sha256(ascii(settings).encode())
-    for array in (network.arrays_of(x)[name] for x in network.layers for name in x.layout):
-        digest.update(np.ascontiguousarray(array, np.float32).data)
+    for array in (x for named in network.require_weights() for x in named.values()):
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
 
 

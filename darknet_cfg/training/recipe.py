@@ -201,8 +201,8 @@ class _Work:
             few = f"it has only {('one head', 'two heads')[len(network.heads) > 1]}"
             self._skip("twoscale", "--keep-heads" if len(network.heads) > 2 else few)
             return network
-        head = choose_head(network)
-        own, total = objects_of(head, network, self.first.training)
+        head = choose_head(self.first.working)
+        own, total = objects_of(head, self.first.working, self.first.training)
         self._done(
             "twoscale",
             f"dropped the head at stride {head.stride}, which had {own / total:.1%} of the objects",
@@ -301,11 +301,9 @@ class _Work:
         if present and not self._force:
             cause = "it was made with other options" if untouched else "it is not as slim left it"
             raise DcfgError(cause, "choose another -o, or pass --force", f"{prefix}.cfg")
-        made = make(source)
-        Path(f"{prefix}.cfg").unlink(missing_ok=True)
-        self._digests |= {name: wanted, f"{name} itself": _digest(made)}
+        make(source).save(prefix, force=True)
+        self._digests |= {name: wanted, f"{name} itself": _digest_at(prefix)}
         self._record()
-        made.save(prefix, force=True)
         return load(f"{prefix}.cfg")
 
     def _score(self, name: str, network: Network) -> float:

@@ -63,6 +63,6 @@ def _plot(comparison: Comparison) -> bytes:
         speeds.plot(comparison.fps[name], map50, marker, ms=8)
     for axes in (sizes, speeds):
         axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
-        axes.set_ylim(0, 100)
+        axes.set_ylim(0, 105)
     sizes.legend(frameon=False)
     return plots.png(sizes)
