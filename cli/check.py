@@ -70,9 +70,7 @@ def command(
         say(text)
     fixed = f"; fixed {report.fixed}" * bool(report.fixed)
     if not (report.files or only_darknet):
-        note(
-            "warning: no Darknet file is there. Folders that dcfg wrote count only when named."
-        )
+        note("warning: no Darknet file is there. Folders that dcfg wrote count only when named.")
     note(f"Checked {counted(report.files, 'file')}: {tally(report.diagnostics)}{fixed}.")
     if report.failed:
         raise SystemExit(1)

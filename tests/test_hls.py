@@ -24,7 +24,7 @@ from darknet_cfg.hls import lowering, simulator
 from darknet_cfg.hls.design import Banks, Resources
 from darknet_cfg.hls.headers import c_string
 from darknet_cfg.hls.program import TABLE_UNIT, Format
-from darknet_cfg.images import write_image
+from darknet_cfg.images import read_image, write_image
 from darknet_cfg.runtime.preprocessing import to_input
 
 
@@ -251,6 +251,15 @@ def test_real_models_pass_and_find_the_same_objects(dcfg, shared, name, bits):
     for a, b in zip(exact["detections"], lowered["detections"], strict=True):
         assert a["name"] == b["name"]
         assert a["confidence"] == pytest.approx(b["confidence"], abs={16: 0.002, 8: 0.06}[bits])
+
+
+def test_16_bits_leave_room_for_what_the_calibration_never_saw(tmp_path, shared):
+    network = darknet_cfg.load(shared / "models/yolo-fastest-1.1.cfg")
+    darknet_cfg.emit_hls(network, tmp_path, images=shared / "voc-photos")
+    exact, lowered = map(darknet_cfg.Detector, (network, darknet_cfg.open_model(tmp_path)))
+    for picture in map(read_image, sorted((shared / "coco-val/images").iterdir())[::20]):
+        for a, b in zip(exact.raw(picture), lowered.raw(picture), strict=True):
+            assert np.abs(a - b).max() < 0.1
 
 
 def test_a_bare_emit_hls_lowers_the_embedded_model_without_pictures(dcfg):

@@ -36,6 +36,9 @@ Key = TypeVar("Key")
 #: The root mean square error that rounding may give the logits that matter.
 _TOLERATED_ERROR = 0.15
 
+DEEP_STRIDE = 16
+
+_ROOM = 0.6  # of its span, for a deep channel
 _MADE, _VIEWS, _PROBES, _MOMENT_VIEWS, _JUDGED = 24, 48, 40, 64, 24
 _KEPT = np.array([1, 0.85, 0.7, 0.58, 0.46, 0.36])  # shares of a range that clipping may keep
 _CAUTION = 4  # a few probes miss the rare large values, so clipping counts this many times
@@ -57,6 +60,10 @@ class Range(NamedTuple):
             activation, np.linspace(self.low, self.high, 2 if activation in SLOPES else 129)
         )
         return Range(np.minimum(0, values.min(axis=0)), np.maximum(0, values.max(axis=0)))
+
+    def extended(self, below: float, above: float) -> Range:
+        """By these shares of its span."""
+        return Range(self.low - below * self.span, self.high + above * self.span)
 
     def widened(self) -> Range:
         """No channel is far narrower than the others, unless it is constant."""
@@ -106,12 +113,14 @@ class Survey:
                 raise layer.error("its output overflows", remedy)
         return ranges
 
-    def clipped(self, layer: Layer, steps_for: Callable[[Range], Array]) -> Range:
-        """The part of its sums' range for which rounding and clipping together do least harm.
+    def for_8_bits(self, layer: Layer, steps_for: Callable[[Range], Array]) -> Range:
+        """A range for each channel's sums. `steps_for` gives the steps that its output would have.
 
-        `steps_for` gives the steps that its output would have. Harm is what reaches the
-        detections, since a detector's largest values may well be its objects.
+        A deep channel fires for particular objects, which few pictures may not have shown, so it
+        gets room. Any other is clipped where rounding and clipping harm the detections least.
         """
+        if layer.total_stride >= DEEP_STRIDE:
+            return self.ranges[layer].extended(_ROOM * (layer.activation == "linear"), _ROOM)
         seen, (noise, clipping) = self.ranges[layer], self._exposures[layer]
         trials = list(np.ndindex(len(_KEPT), len(_KEPT)))
         harm = [

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_cfg.compress.quantizing import Range, Survey, worth_precision
+from darknet_cfg.compress.quantizing import DEEP_STRIDE, Range, Survey, worth_precision
 from darknet_cfg.compress.rounding import rounded
 from darknet_cfg.compress.windows import as_matrix
 from darknet_cfg.formats.arrays import Array
@@ -183,9 +183,11 @@ class IntegerLowering:
         if name in _GATED or any(
             isinstance(x, joins.Shortcut) for x in (layer, *self._consumers(layer))
         ):
-            return Grid.even(needed(self._survey.clipped(layer, lambda x: needed(x).span / 255)))
+            if layer.total_stride >= DEEP_STRIDE:  # the widest channel gives the others their room
+                return Grid.even(needed(self._survey.ranges[layer]))
+            return Grid.even(needed(self._survey.for_8_bits(layer, lambda x: needed(x).span / 255)))
         zero = _LEAKY_ZERO if leaks else Grid.equalised(needed(self._survey.ranges[layer])).zero
-        kept = self._survey.clipped(layer, lambda x: Grid.equalised(needed(x), zero).steps)
+        kept = self._survey.for_8_bits(layer, lambda x: Grid.equalised(needed(x), zero).steps)
         grid = Grid.equalised(needed(kept), zero)
         return grid._replace(factors=np.minimum(grid.factors, 6 / 255)) if name == "relu6" else grid
 

@@ -14,7 +14,7 @@ from darknet_cfg.graph.plain import Upsample
 from darknet_cfg.hls.program import Format, read_formats
 from darknet_cfg.hls.steps import Steps
 
-_HEADROOM = {8: 1.0, 16: 4.0}  # times the range that was seen
+_HEADROOM = 1.5  # at 16 bits: spans of the sums that were seen, on either side of them
 
 
 def formats_for(survey: Survey, plan: Steps, bits: int) -> list[Format]:
@@ -33,18 +33,21 @@ def formats_for(survey: Survey, plan: Steps, bits: int) -> list[Format]:
             factor = step.layer.scale if isinstance(step.layer, Upsample) else 1
             formats.append(Format(int(widths.max()), factor * scales, zeros))
         else:
-            formats.append(narrow.get(tensor) or _format(step.layer, survey.ranges[step.layer], 16))
+            formats.append(
+                narrow.get(tensor)
+                or _format(step.layer, survey.ranges[step.layer].extended(_HEADROOM, _HEADROOM), 16)
+            )
     return formats
 
 
 def _in_8_bits(survey: Survey, layer: Layer) -> Format:
-    return _format(layer, survey.clipped(layer, lambda sums: _format(layer, sums, 8).scale), 8)
+    return _format(layer, survey.for_8_bits(layer, lambda sums: _format(layer, sums, 8).scale), 8)
 
 
 def _format(layer: Layer, sums: Range, bits: int) -> Format:
     seen = sums.through(layer.activation).widened()
-    scale = _HEADROOM[bits] * seen.span / (2**bits - 1)
-    zero = np.rint(-_HEADROOM[bits] * seen.low / scale) - 2 ** (bits - 1)
+    scale = seen.span / (2**bits - 1)
+    zero = np.rint(-seen.low / scale) - 2 ** (bits - 1)
     return Format(bits, scale, zero.astype(int))
 
 

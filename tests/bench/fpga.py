@@ -65,7 +65,7 @@ def accuracy(folder):
 
 
 def estimates(folder):
-    options = ["--flops", "0.7", "--round-to", "32", "--effort", "fast", "--images", PHOTOS]
+    options = ["--flops", "0.7", "--round-to", "8", "--images", PHOTOS]
     command_cost(["prune", TINY, *options, "-o", "yolov4-tiny-pruned", "--force"], folder)
     heading(
         "Model", "Bits", "Array", "DSPs", "BRAM18s", "DDR traffic, MB", "Least ms", "Estimated ms"

@@ -10,7 +10,7 @@ _GO_BETWEEN = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
-if not done.stdout:
+if done.returncode and not done.stdout:
     sys.exit(done.stderr)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)
 print(done.stdout)
