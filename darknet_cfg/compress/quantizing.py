@@ -34,7 +34,7 @@ from darknet_cfg.runtime.threads import in_parallel
 Key = TypeVar("Key")
 
 #: The root mean square error that rounding may give the logits that matter.
-_TOLERATED_ERROR = 0.15
+_TOLERATED_ERROR = 0.25  # at 0.5, yolov4-tiny loses a point of mAP50
 
 DEEP_STRIDE = 16
 

@@ -37,6 +37,7 @@ MISH_GATE = 1.54, 1.1, 0.3
 _GATED = {"mish": -7.0, "swish": -9.0}  # and the sum below which they are as good as zero
 _GATE_STEP, _GATE_ZERO = 0.05, 128
 _LEAKY_ZERO = 88  # one for all, so that a route joins them without rounding again
+_CHANNELS_AT_ONCE = 4  # ONNX Runtime's quick kernel takes only multiples of this
 _LARGEST_BIAS = 2.0**30
 
 
@@ -136,6 +137,9 @@ class IntegerLowering:
         least = np.maximum(np.abs(matrix[..., -1]) / _LARGEST_BIAS, 1e-9 * output.step * factors)
         whole, scale, bias = rounded(matrix, steps, 127, least, self._survey.moments.get(conv))
         kernels = whole.astype(np.int8).reshape(conv.filters, -1, conv.size, conv.size)
+        if conv.groups == 1 and (missing := -conv.source.shape.c % _CHANNELS_AT_ONCE):
+            kernels = np.pad(kernels, [(0, 0), (0, missing), (0, 0), (0, 0)])
+            x = op("Concat", x, *[x.sliced(1, slice(0, 1))] * missing, axis=1)
         unit = (scale / factors / grid.step).astype(np.float32).ravel()
         weights = op("DequantizeLinear", kernels, unit, np.zeros(conv.filters, np.int8), axis=0)
         offsets = np.rint(bias / scale).astype(np.int32).ravel()
