@@ -96,17 +96,17 @@ def read_image(path: StrPath) -> Image:
     """8-bit RGB, whatever the file's suffix says. Its EXIF rotation is applied."""
     content = np.frombuffer(read_bytes(Path(path), MAX_BYTES, "picture"), np.uint8)
     try:
-        bgr = cv2.imdecode(content, cv2.IMREAD_COLOR)
+        pixels = cv2.imdecode(content, cv2.IMREAD_COLOR_RGB)
     except cv2.error as error:
         if "CV_IO_MAX_IMAGE" in str(error):
             cause = f"this picture is over the limit of {MAX_PIXELS:,} pixels"
             raise DcfgError(cause, "cut it into parts", path) from error
-        bgr = None
-    if bgr is None:
+        pixels = None
+    if pixels is None:
         raise DcfgError(
             "this is not a picture that OpenCV can read", "save it as JPEG or PNG", path
         )
-    return np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), np.uint8)
+    return np.asarray(pixels, np.uint8)
 
 
 def as_image(source: StrPath | Image) -> Image:

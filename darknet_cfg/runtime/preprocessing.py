@@ -10,6 +10,7 @@ from darknet_cfg.graph.layer import Shape
 
 LETTERBOX_FILL = 0.5
 
+_BAND_VALUES = 2**17
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -21,7 +22,7 @@ def to_input(image: Image, shape: Shape, *, letterbox: bool = False) -> Array:
             "give such inputs to an engine directly, as arrays",
         )
     height, width = fitted_size(image.shape[:2], shape) if letterbox else shape[1:]
-    planes = _resized(image, height, width) / np.float32(255)
+    planes = _resized(image, height, width)
     if shape.c == 1:
         planes = np.einsum("c,chw->hw", _LUMA, planes)[None]
     if not letterbox:
@@ -57,12 +58,25 @@ def _covered(size: tuple[int, ...], shape: Shape) -> Array:
 
 
 def _resized(image: Image, height: int, width: int) -> Array:
-    """Bilinear with aligned corners and no antialiasing, which no OpenCV mode matches."""
-    above, below, weight = _taps(image.shape[0], height)
-    rows = _blend(image[above], image[below], weight[:, None, None]).transpose(2, 0, 1)
-    left, right, weight = _taps(image.shape[1], width)
-    rows = np.ascontiguousarray(rows)
-    return _blend(rows.take(left, axis=2), rows.take(right, axis=2), weight)
+    """From 0 to 1. Bilinear with aligned corners and no antialiasing, which no OpenCV mode matches.
+
+    It goes in bands of rows: whole pictures of floats take longer to allocate than to compute.
+    """
+    (above, below, down), (left, right, across) = map(_taps, image.shape[:2], (height, width))
+    planes, rows_at_once = (
+        np.empty((3, height, width), np.float32),
+        1 + _BAND_VALUES // image[0].size,
+    )
+    left, right = ((3 * x + np.arange(3)[:, None]).ravel() for x in (left, right))
+    across = np.tile(across, 3)
+    for band in (slice(top, top + rows_at_once) for top in range(0, height, rows_at_once)):
+        rows = _blend(image[above[band]], image[below[band]], down[band, None, None])
+        rows = rows.reshape(len(rows), -1)
+        rows = _blend(
+            rows.take(left, axis=1, mode="wrap"), rows.take(right, axis=1, mode="wrap"), across
+        )
+        np.divide(rows.reshape(-1, 3, width).swapaxes(0, 1), np.float32(255), out=planes[:, band])
+    return planes
 
 
 def _taps(old: int, new: int) -> tuple[Indices, Indices, Array]:

@@ -16,6 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -92,4 +93,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], at_once: int = 1
 @cache
 def _pool(process: int) -> tuple[ThreadPoolExecutor, ThreadpoolController]:
     """One per process: a forked child has none of its parent's threads."""
+    # Once glibc has freed so large a block, it keeps the arrays of one picture for the next,
+    # where it would hand them back to the system and fault them in again.
+    np.empty(30_000_000, np.uint8)
     return ThreadPoolExecutor(usable_cores(), _WORKER), ThreadpoolController()

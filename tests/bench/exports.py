@@ -44,6 +44,7 @@ def folder_of(count, folder):
 
 def darknet_seconds(cfg, pictures, folder):
     paths, network = sorted(pictures.iterdir()), darknet_cfg.load(cfg)
+    (folder := folder / f"darknet-{cfg.stem}").mkdir()
     one, more = (
         seconds_of(
             run_darknet,

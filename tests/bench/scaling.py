@@ -23,6 +23,7 @@ from support.timing import command_cost, heading, row
 import darknet_cfg as d
 from darknet_cfg.data.aerial import NAMES, drawn_samples
 from darknet_cfg.data.dataset import Dataset
+from darknet_cfg.graph.seeding import initial_arrays
 from darknet_cfg.runtime.frames import frames_of, sources_in
 
 LAYERS, PICTURES, FRAMES = "160 layers", "100 pictures", "100 frames"
@@ -105,7 +106,8 @@ def prepare(times):
     text += (
         conv(32, 3) + head("0,1") + route(-3) + conv(32, 3, stride=2) + conv(32, 3) + head("2,3")
     )
-    d.seeded(d.loads(text)).save("deep")
+    network = d.loads(text)
+    replace(network, arrays=initial_arrays(network)).save("deep")  # they stay finite at any depth
     Path("other.cfg").write_text(text.replace("filters=16", "filters=24"))
     d.edit(replace(d.load(), files={}), input=192).save("small")
     scenes = list(drawn_samples(np.random.default_rng(0), 100 * times, 192, 192))
