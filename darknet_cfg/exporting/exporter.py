@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from onnx import TensorProto, helper
 
-from darknet_cfg.compress.drift import trial_input
+from darknet_cfg.compress.drift import ROUNDING, trial_input
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.exporting.heads import cell_count, cells_of
 from darknet_cfg.exporting.layouts import LAYOUTS, NMS, RAW, suppressed
@@ -184,7 +184,8 @@ def _verified(
 ) -> float:
     raw = require_finite(network, [x[0] for x in NumpyEngine(network)(picture)])
     found = difference(network, layout, [x[0] for x in open_engine(model)(picture)], raw)
-    if not all(x <= limit for x, limit in zip(found, _TOLERANCES[precision], strict=True)):
+    slack = ROUNDING * max(float(np.abs(x).max()) for x in raw)  # large for untrained weights
+    if not all(x <= limit + slack for x, limit in zip(found, _TOLERANCES[precision], strict=True)):
         remedy = "export it as float32"
         if precision == "float32":
             remedy = "this is a fault in dcfg, so please report it with the cfg"

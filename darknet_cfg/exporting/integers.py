@@ -162,7 +162,7 @@ class IntegerLowering:
             output = Grid.even(grid.reach.through(name))
             return Signal(output.stored(grid.loaded(q) * _gate(name, q, grid)), output)
         if 0 < SLOPES.get(name, 0) < 1:  # on the same grid, positive values are not rounded again
-            q = grid.stored(activate(name, grid.loaded(q)))
+            q = bent(q, grid, grid, 1, SLOPES[name])
         return Signal(q, grid)  # the grid's own ends do the clipping of relu and relu6
 
     def _as_bytes(self, layer: Layer) -> tuple[Value, Grid]:
@@ -248,13 +248,27 @@ def _joined(route: joins.Route, values: list[Value], grids: list[Grid]) -> Signa
     return Signal(grid.stored(op("Concat", *map(Grid.loaded, grids, values), axis=1)), grid)
 
 
+def bent(q: Value, grid: Grid, output: Grid, above: float, below: float) -> Value:
+    """Two slopes through zero, as the larger of two lines.
+
+    ONNX Runtime adds bytes and takes their maximum three times as fast as it does a LeakyRelu.
+    """
+
+    def line(slope: float) -> Value:
+        if slope == 1 and output is grid:
+            return q
+        zero = op("DequantizeLinear", np.array(0, np.uint8), 1.0, np.array(0, np.uint8))
+        return output.stored(grid._replace(step=slope * grid.step).loaded(q) + zero)
+
+    return op("Max", line(above), line(below))
+
+
 def _gate(name: str, q: Value, grid: Grid) -> Value:
     """What x is multiplied by. Another step or zero for the same bytes is a free affine map."""
     shares = Grid(1 / 255, 0, grid.factors)
     if name == "mish":
         above, below, offset = MISH_GATE
         line = Grid(_GATE_STEP, _GATE_ZERO, grid.factors)
-        steeper = grid._replace(step=above * grid.step).loaded(q)
-        q = line.stored(op("LeakyRelu", steeper, alpha=below / above))
+        q = bent(q, grid, line, above, below)
         grid = line._replace(zero=_GATE_ZERO - round(offset / _GATE_STEP))
     return shares.loaded(shares.stored(op("Sigmoid", grid.loaded(q))))

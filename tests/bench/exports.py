@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -23,6 +24,8 @@ from support.timing import best_ms, command_cost, heading, row
 
 import darknet_cfg
 from darknet_cfg.compress.drift import can_run
+from darknet_cfg.exporting import integers
+from darknet_cfg.runtime.onnx_graph import op
 
 DATA = SHARED / "coco-val"
 DARKNET_PICTURES = 10  # its time for more is worked out from these
@@ -88,7 +91,14 @@ def whole_jobs(models, folder):
         )
 
 
+def as_leaky_relu(q, grid, output, above, below):
+    """The usual form, which OpenVINO fuses into its convs."""
+    steeper = grid._replace(step=above * grid.step).loaded(q)
+    return output.stored(op("LeakyRelu", steeper, alpha=below / above))
+
+
 def forward_passes(models, folder):
+    few = sorted((SHARED / "voc-photos").rglob("*.jpg"))[:12]
     heading(
         "ms",
         "dcfg",
@@ -96,18 +106,27 @@ def forward_passes(models, folder):
         "OpenVINO, float32",
         "bfloat16",
         "int8",
-        "Our int8 over its best",
+        "Our int8 over its best float",
+        "Over its best",
     )
     for cfg in models:
         plain, small = (folder / f"{cfg.stem}{x}.onnx" for x in ("", "-int8"))
         engines = [darknet_cfg.Detector(darknet_cfg.open_model(x)).engine for x in (plain, small)]
-        for path, precision in ((plain, "f32"), (plain, "bf16"), (small, "f32"), (small, "bf16")):
+        with mock.patch.object(integers, "bent", as_leaky_relu):
+            usual = darknet_cfg.export(
+                darknet_cfg.load(cfg), folder / "usual.onnx", int8=True, images=few, force=True
+            ).path
+        for path, precision in ((plain, "f32"), (plain, "bf16"), (usual, "f32"), (usual, "bf16")):
             engines.append(peers.compiled(path, {"INFERENCE_PRECISION_HINT": precision}))
         image, repeats = noise(darknet_cfg.load(cfg)), 3 if cfg.stem == "yolov4" else 20
         rounds = [[best_ms(lambda x=x, y=image: x(y), repeats) for x in engines] for _ in range(3)]
         *times, with_floats, with_halves = map(min, zip(*rounds, strict=True))
         times.append(min(with_floats, with_halves))
-        row(cfg.stem, *(f"{x:.1f}" for x in times), f"**{min(times[2:]) / times[1]:.2f}x**")
+        row(
+            cfg.stem,
+            *(f"{x:.1f}" for x in times),
+            *(f"**{min(x) / times[1]:.2f}x**" for x in (times[2:4], times[2:])),
+        )
 
 
 def accuracies(models, reports, folder):
