@@ -68,7 +68,15 @@ def main(folder):
     folder.mkdir(exist_ok=True)
     embedded()
     dcfg("new nano --classes 3 --input 256x192 --force", folder)
-    show(json.loads(dcfg("slim nano.cfg --rate 0.6 --round-to 16 --iterations 2000 --json --data", folder, BCCD)))
+    show(
+        json.loads(
+            dcfg(
+                "slim nano.cfg --rate 0.6 --round-to 16 --iterations 2000 --json --data",
+                folder,
+                BCCD,
+            )
+        )
+    )
     dense_model(folder)
     options = (
         "--train-input 192 --sparsity-iterations 4000 --tune-iterations 6000 --learning-rate 0.0015"
