@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import layer_cases
 from support.judges import assert_same_detections, from_rows
-from support.networks import conv, head, net, noise, random_detector, route, section, seeded
+from support.networks import conv, head, net, noise, random_detector, route, run, section, seeded
 
 import darknet_cfg
 from darknet_cfg import DcfgError, Detector
@@ -15,7 +15,10 @@ from darknet_cfg.graph.build import KINDS
 from darknet_cfg.graph.layer import Shape
 from darknet_cfg.graph.options import ACTIVATIONS
 from darknet_cfg.images import read_image
-from darknet_cfg.runtime.engines import open_engine
+from darknet_cfg.runtime.engines import Hardware, open_engine
+from darknet_cfg.runtime.onnx_graph import placeholder, session_for
+from darknet_cfg.runtime.onnx_padding import padded_outputs
+from darknet_cfg.runtime.onnx_session import OnnxEngine
 from darknet_cfg.runtime.preprocessing import to_input
 
 engines = pytest.mark.parametrize("engine", ["numpy", "onnx"])
@@ -127,3 +130,14 @@ def test_gray_is_the_luma_of_the_colours():
 def test_what_cannot_be_computed_is_refused_by_line(layers, message, engine):
     with pytest.raises(DcfgError, match=rf"<cfg>:\d+: layer \d .*{message}"):
         Detector(seeded(net(), layers), engine)
+
+
+@pytest.mark.parametrize("block", [4, 16])
+@pytest.mark.parametrize("seed", range(20))
+def test_idle_channels_change_no_output_of_a_network_with_odd_widths(seed, block):
+    network = darknet_cfg.prune(seeded(random_detector(seed), seed=seed), 0.3, method="gamma")
+    assert any(x.shape.c % 4 for x in network.layers)
+    outputs = padded_outputs(network, placeholder("image", ("batch", *network.net.shape)), block)
+    found = OnnxEngine(session_for(outputs, Hardware()))(noise(network))
+    for ours, reference in zip(found, run(network), strict=True):
+        np.testing.assert_allclose(ours, reference, atol=2e-5 * max(1, np.abs(reference).max()))

@@ -324,7 +324,11 @@ def test_int8_reports_what_it_measured_and_keeps_a_real_models_accuracy(dcfg, sh
         dcfg.json("eval --data", data),
         dcfg.json("eval aerial-nano-int8.onnx --data", data),
     )
-    assert after["map50"] > before["map50"] - 0.01
+    # One ship's box overlaps its label by 0.51, so mAP50 alone jumps by a point with any rounding.
+    assert after["map"] > before["map"] - 0.01
+    assert after["map50"] > before["map50"] - 0.015
+    for old, new in zip(before["classes"], after["classes"], strict=True):
+        assert new["recall"] > old["recall"] - 0.03, "its confidences sank"
 
 
 def test_files_that_dcfg_cannot_run_or_must_not_replace(dcfg, photos):

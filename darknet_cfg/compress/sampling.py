@@ -17,8 +17,8 @@ from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network, needed_by
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.progress import Progress
-from darknet_cfg.runtime.onnx_engine import Lowering
 from darknet_cfg.runtime.onnx_graph import Value
+from darknet_cfg.runtime.onnx_layers import Lowering
 from darknet_cfg.runtime.threads import in_parallel
 
 CELLS = 128  # sampled per conv and view

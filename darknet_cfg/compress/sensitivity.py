@@ -21,9 +21,9 @@ from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.progress import Progress
-from darknet_cfg.runtime.onnx_engine import Lowering
 from darknet_cfg.runtime.onnx_gradients import both_gradients, gradients
 from darknet_cfg.runtime.onnx_graph import op
+from darknet_cfg.runtime.onnx_layers import Lowering
 from darknet_cfg.runtime.threads import in_parallel
 
 

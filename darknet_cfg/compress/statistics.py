@@ -11,8 +11,8 @@ from darknet_cfg.graph.folding import BN_EPSILON, scale_and_shift
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
 from darknet_cfg.graph.weighted import BatchNorm, Conv
-from darknet_cfg.runtime.onnx_engine import Lowering
 from darknet_cfg.runtime.onnx_graph import op
+from darknet_cfg.runtime.onnx_layers import Lowering
 from darknet_cfg.runtime.threads import in_parallel
 
 

@@ -23,9 +23,9 @@ from darknet_cfg.graph.network import Network, largest_stride
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.progress import SILENT, Progress
 from darknet_cfg.rewrite.editing import edited
-from darknet_cfg.runtime.onnx_engine import Lowering
 from darknet_cfg.runtime.onnx_gradients import gradients
 from darknet_cfg.runtime.onnx_graph import Value, op
+from darknet_cfg.runtime.onnx_layers import Lowering
 from darknet_cfg.runtime.preprocessing import to_input
 from darknet_cfg.runtime.threads import in_parallel
 

@@ -10,8 +10,8 @@ from darknet_cfg.formats.arrays import Array
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network
 from darknet_cfg.runtime.engines import Hardware
-from darknet_cfg.runtime.onnx_engine import Lowering
 from darknet_cfg.runtime.onnx_graph import Value, op, placeholder, session_for
+from darknet_cfg.runtime.onnx_layers import Lowering
 
 Key = TypeVar("Key")
 

@@ -26,8 +26,8 @@ from darknet_cfg.rewrite.input_size import Size, with_input
 from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD
 from darknet_cfg.runtime.engines import Compiled, open_engine, require_finite
 from darknet_cfg.runtime.numpy_engine import NumpyEngine
-from darknet_cfg.runtime.onnx_engine import Lowering
 from darknet_cfg.runtime.onnx_graph import Dimensions, Value, in_order, op, placeholder, to_model
+from darknet_cfg.runtime.onnx_padding import LEAST_BLOCK, padded_outputs
 
 if TYPE_CHECKING:
     from darknet_cfg.compress.fidelity import Fidelity
@@ -151,8 +151,8 @@ def _layout_for(network: Network, options: ExportOptions) -> str:
 
 def _in_floats(network: Network, image: Value, half: bool) -> list[Value]:
     """With `half`, only the layers are in float16. The input and the decoding stay in float32."""
-    lowering = Lowering(network, op("Cast", image, to=TensorProto.FLOAT16) if half else image)
-    raw = [lowering.outputs[layer] for layer in network.outputs]
+    image = op("Cast", image, to=TensorProto.FLOAT16) if half else image
+    raw = padded_outputs(network, image, LEAST_BLOCK)
     if not half:
         return raw
     for value in (x for x in in_order(raw) if x.op != "Resize"):  # its scales are always float32

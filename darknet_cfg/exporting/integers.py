@@ -28,8 +28,8 @@ from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.progress import Progress
 from darknet_cfg.rewrite.anatomy import readers
 from darknet_cfg.runtime.onnx_activations import activate
-from darknet_cfg.runtime.onnx_engine import convolved, lowered
 from darknet_cfg.runtime.onnx_graph import Value, label, op
+from darknet_cfg.runtime.onnx_layers import convolved, lowered
 
 #: The bent line: its slopes above and below zero, and its value there.
 MISH_GATE = 1.54, 1.1, 0.3
@@ -204,7 +204,9 @@ class IntegerLowering:
             damage[layer] = self._survey.damage(layer, self._grids[layer].steps)
             makers = [layer] if layer in convs else [layer.source]
             around[layer] = {*makers, *self._consumers(layer)} & convs
-        cost = {x: sum(y.flops + 100 * y.shape.size for y in near) for x, near in around.items()}
+        work: dict[Layer, float] = {x: x.flops + 100 * x.shape.size for x in convs}
+        whole = sum(work.values())
+        cost = {x: sum(work[y] for y in near) / whole for x, near in around.items()}
         return floats.union(*(around[x] for x in worth_precision(damage, cost)))
 
     def _is_last(self, layer: Layer) -> bool:

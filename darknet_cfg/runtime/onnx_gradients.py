@@ -16,8 +16,8 @@ from darknet_cfg.graph.folding import folded, scale_and_shift, shortcut_factors
 from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.runtime.onnx_activations import activate
-from darknet_cfg.runtime.onnx_engine import Lowering, enlarged, with_channels
 from darknet_cfg.runtime.onnx_graph import Value, op
+from darknet_cfg.runtime.onnx_layers import Lowering, enlarged, with_channels
 
 _STEP = 1 / 64  # of the central difference that serves for the rarer activations
 
