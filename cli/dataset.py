@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from darknet_cfg.data.augmentation import KINDS, augmented, trained_on
+from darknet_cfg.data.augmentation import KINDS, augment, trained_on
 from darknet_cfg.data.dataset import Dataset, Sample
 from darknet_cfg.data.settling import load_dataset
 from darknet_cfg.data.splitting import split
@@ -95,13 +95,15 @@ def split_command(
         note(f"Left out, as stitched from several sides: {lost:,}. Split before you augment.")
 
 
-@command.command(epilog=example("dcfg dataset augment photos/ --copies 4 --only rotate,stitch"))
+@command.command(
+    "augment", epilog=example("dcfg dataset augment photos/ --copies 4 --only rotate,stitch")
+)
 @dataset_arguments
 @click.option("--copies", type=click.IntRange(1, 1000), default=3, show_default=True)
 @click.option("--only", default=",".join(KINDS), show_default=True, help="The kinds of change.")
 @seed_option
 @_as_yolo
-def augment(
+def augment_command(
     data: Path,
     images: Path | None,
     copies: int,
@@ -123,7 +125,7 @@ def augment(
     count, shown = copies * len(trained_on(dataset)), list[tuple[Sample, Image]]()
 
     def entries() -> Iterator[Entry]:
-        for number, entry in enumerate(augmented(dataset, copies, kinds, seed)):
+        for number, entry in enumerate(augment(dataset, copies, kinds, seed)):
             if number * _PREVIEWED >= len(shown) * count:
                 shown.append(entry)
             yield entry
@@ -132,12 +134,12 @@ def augment(
     _write(dataset, folder, **how, more=entries(), more_count=count, also={"preview": str(preview)})
 
 
-@command.command(epilog=example("dcfg dataset label photos/ -m yolov4.cfg -o labelled"))
+@command.command("label", epilog=example("dcfg dataset label photos/ -m yolov4.cfg -o labelled"))
 @click.argument("source", type=PATH)
 @model_options
 @detector_options
 @_as_yolo
-def label(
+def label_command(
     source: Path,
     cfg: Path,
     weights: Path | None,
@@ -150,13 +152,13 @@ def label(
     **how: Any,
 ) -> None:
     """Label a folder of pictures with a model's detections, to fine-tune a pruned one on."""
-    from darknet_cfg.compress.labelling import labelled
+    from darknet_cfg.compress.labelling import label
     from darknet_cfg.runtime.detector import Detector
 
     folder = output or _beside(source, "labelled")
     require_free(folder, None, how["force"])
     detector = Detector(load_model(cfg, weights, names), engine, letterbox=letterbox)
-    _write(labelled(detector, source, threshold, nms, Bars()), folder, **how)
+    _write(label(detector, source, threshold, nms, Bars()), folder, **how)
     note("These labels are the model's own, with its mistakes: do not score that model on them.")
 
 

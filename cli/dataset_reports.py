@@ -9,8 +9,7 @@ from typing import Any
 
 import click
 
-from darknet_cfg.data.anchors import box_sizes, clustered, overlaps
-from darknet_cfg.data.augmentation import trained_on
+from darknet_cfg.data.anchors import USUAL_COUNT, USUAL_INPUT, find_anchors
 from darknet_cfg.data.settling import load_dataset, settled
 from darknet_cfg.data.splitting import leaks
 from darknet_cfg.data.survey import size_plot, survey
@@ -33,7 +32,6 @@ from .output import Bars, note, say, say_json, say_table
 from .rewrites import say_written
 
 _SHOWN_NOTES = 5  # of each kind; errors and warnings are all listed
-_USUAL_INPUT, _USUAL_COUNT = (416, 416), 9
 
 
 @click.command(epilog=example("dcfg dataset check BCCD --plot sizes.png"))
@@ -121,19 +119,15 @@ def anchors(
     if output and not cfg:
         raise click.UsageError("-o writes a copy of a model: name that with -m.")
     network = load_model(cfg, weights, None, partial=True) if cfg else None
-    size, letterbox, old = input_size or _USUAL_INPUT, False, []
+    size, letterbox, old = input_size or USUAL_INPUT, False, []
     if network:
         network.require_heads()
         size = input_size or (network.net.shape.w, network.net.shape.h)
         letterbox, count = network.net.letter_box, count or network.heads[-1].num
         old = [anchor for head in network.heads for anchor in head.anchor_sizes]
     dataset = load_dataset(data, images, Bars())
-    dataset = dataset.with_samples(trained_on(dataset) or dataset.samples)
-    sizes = box_sizes(dataset, size, letterbox=letterbox)
-    found = clustered(sizes, count or _USUAL_COUNT, seed)
-    fit, old_fit = (
-        float(overlaps(sizes, x).max(axis=1).mean()) if x else None for x in (found, old)
-    )
+    fitted = find_anchors(dataset, size, count or USUAL_COUNT, letterbox=letterbox, seed=seed)
+    (found, sizes), fit, old_fit = fitted, fitted.mean_iou(), fitted.mean_iou(old) if old else None
     files = {}
     if network and output:
         resized = Edits(input=size if input_size else None, seed=seed).apply(network).network

@@ -17,7 +17,7 @@ import numpy as np
 from darknet_cfg.data.coco import result_ids
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.files import require_writable
-from darknet_cfg.images import ANNOTATED, write_image
+from darknet_cfg.images import ANNOTATED, fit_for_jpeg, write_image
 from darknet_cfg.markdown import printable
 from darknet_cfg.rewrite.classes import class_numbers
 from darknet_cfg.runtime.detector import Detector
@@ -216,7 +216,7 @@ class _Look:
         if self.output or self.show:
             marked = annotated(image, found, names)
             if self.output and frame.number is None:
-                write_image(self.output / f"{frame.source.stem}{ANNOTATED}", marked)
+                write_image(self.output / f"{frame.source.stem}{ANNOTATED}", fit_for_jpeg(marked))
         return Result(frame, record | {"detections": found.records(names)}, marked)
 
 

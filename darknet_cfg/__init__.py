@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from darknet_cfg.compress.drift import compare as compare
     from darknet_cfg.compress.evaluation import evaluate as evaluate
+    from darknet_cfg.compress.labelling import label as label
     from darknet_cfg.compress.lightening import lighten as lighten
     from darknet_cfg.compress.pruning import PruneOptions as PruneOptions
     from darknet_cfg.compress.pruning import Pruner as Pruner
     from darknet_cfg.compress.pruning import prune as prune
     from darknet_cfg.compress.synthesis import make_pictures as make_pictures
+    from darknet_cfg.data.anchors import find_anchors as find_anchors
+    from darknet_cfg.data.augmentation import augment as augment
     from darknet_cfg.data.settling import load_dataset as load_dataset
     from darknet_cfg.data.splitting import split as split
     from darknet_cfg.data.writing import write_dataset as write_dataset
@@ -51,6 +54,7 @@ _HOMES = {
     "Network": "graph.network",
     "PruneOptions": "compress.pruning",
     "Pruner": "compress.pruning",
+    "augment": "data.augmentation",
     "bench": "runtime.timing",
     "check": "review.checking",
     "compare": "compress.drift",
@@ -59,9 +63,11 @@ _HOMES = {
     "emit_hls": "hls.project",
     "evaluate": "compress.evaluation",
     "export": "exporting.exporter",
+    "find_anchors": "data.anchors",
     "infer": "runtime.detector",
     "info": "graph.summary",
     "keep_classes": "rewrite.classes",
+    "label": "compress.labelling",
     "lighten": "compress.lightening",
     "load": "graph.network",
     "load_dataset": "data.settling",

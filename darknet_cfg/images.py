@@ -23,6 +23,7 @@ PREVIEW = ".preview.jpg"
 #: A folder of pictures, or their paths.
 Photos = StrPath | list[Path]
 
+_MAX_JPEG_SIDE = 65_500
 _OURS = (ANNOTATED, PREVIEW)
 _ORIENTATION = 0x0112  # the EXIF tag
 _FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".bmp": "BMP"}
@@ -119,6 +120,15 @@ def as_image(source: StrPath | Image) -> Image:
     if not source.size:
         raise DcfgError("the picture is empty")
     return np.broadcast_to(np.atleast_3d(source), (*source.shape[:2], 3))
+
+
+def fit_for_jpeg(image: Image) -> Image:
+    """Shrunk if a side is longer than a JPEG's can be, as in a strip from a survey flight."""
+    zoom = _MAX_JPEG_SIDE / max(image.shape[:2])
+    if zoom >= 1:
+        return image
+    size = [max(1, int(zoom * side)) for side in image.shape[1::-1]]
+    return np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def write_image(path: Path, image: Image) -> None:

@@ -214,3 +214,17 @@ def test_fix_heeds_the_class_count_of_a_data_file_and_of_weights(dcfg):
 def test_a_missing_file_or_a_mistyped_comment_does_not_end_the_run(dcfg):
     Path("m.cfg").write_text("# dcfg: ignore D9999\n" + WARNED)
     assert codes(dcfg, "missing.cfg m.cfg", 1) == ["D100", "D100", "D106"]
+
+
+@pytest.mark.parametrize("companion", ["weights", "names"])
+def test_an_emptied_cfg_is_found_by_the_files_beside_it(dcfg, companion):
+    Path("m.cfg").touch(), Path("other.cfg").touch(), Path(f"m.{companion}").touch()
+    assert {x.path for x in darknet_cfg.check(".").diagnostics} == {"m.cfg"}
+    dcfg("check .", code=1)
+
+
+def test_a_selection_that_can_find_nothing_is_refused(dcfg):
+    Path("m.cfg").write_text(GOOD)
+    assert "--target" in dcfg.error("check m.cfg --select D7")
+    assert "dcfg diff" in dcfg.error("check m.cfg --select D801")
+    assert set(codes(dcfg, "m.cfg --select D7 --target opencv", 1)) == {"D702"}

@@ -20,7 +20,7 @@ import darknet_cfg
 from darknet_cfg import DcfgError
 from darknet_cfg.data import visdrone, writing
 from darknet_cfg.data.anchors import clustered, overlaps
-from darknet_cfg.data.augmentation import KINDS, augmented
+from darknet_cfg.data.augmentation import KINDS, augment
 from darknet_cfg.data.dataset import Dataset, Sample, Truth
 from darknet_cfg.data.reading import read_dataset, read_leniently
 from darknet_cfg.data.settling import settled
@@ -274,7 +274,7 @@ def test_eval_takes_the_valid_list_and_unnamed_classes_by_position(dcfg):
 @pytest.mark.parametrize("kind", KINDS)
 def test_boxes_follow_each_change(dcfg, kind):
     dataset, changed = settled(squares("d", 8, 128)), 0
-    for sample, pixels in augmented(dataset, 3, [kind]):
+    for sample, pixels in augment(dataset, 3, [kind]):
         original = read_image(f"d/{sample.image.name.partition('.')[0]}.png")
         changed += not np.array_equal(pixels, original)
         assert sample.size == pixels.shape[:2]
@@ -309,7 +309,7 @@ def test_no_copy_of_a_picture_lands_on_the_other_side(seed):
             picture(root / f"d/{number}.png", ground=20 * number + 9)
             put(root / f"d/{number}.txt", "")
         dataset = settled(root / "d")
-        write_dataset(dataset, root / "a", more=augmented(dataset, 2, ["stitch", "crop"], seed))
+        write_dataset(dataset, root / "a", more=augment(dataset, 2, ["stitch", "crop"], seed))
         for copy in ("3_flip", "3_rot90 (1)", "4_jpg.rf.0123456789abcdef0123456789abcdef"):
             picture(root / f"a/images/{copy}.png", 50, 50, ground=20 * int(copy[0]) + 9)
         shutil.copy(root / "d/5.png", root / "a/images/twin.png")
@@ -467,3 +467,26 @@ def test_splits_as_people_keep_them(dcfg):
     put("kit/VOC2007/ImageSets/Main/val.txt", "0.png\n")
     put("kit/VOC2007/ImageSets/Main/trainval.txt", "0\n1\n")
     assert splits_of("kit") == {"0": "val", "1": "train"}
+
+
+def test_the_api_augments_finds_anchors_and_labels_as_the_commands_do(dcfg):
+    dataset = darknet_cfg.load_dataset(squares("d"))
+    fitted, report = (
+        darknet_cfg.find_anchors(dataset, 64, 3),
+        dcfg.json("dataset anchors d --input 64 --count 3"),
+    )
+    assert ([*map(list, fitted.anchors)], fitted.mean_iou()) == (
+        report["anchors"],
+        report["mean_iou"],
+    )
+
+    darknet_cfg.write_dataset(dataset, "a", more=darknet_cfg.augment(dataset, copies=1))
+    dcfg("dataset augment d --copies 1 -o b")
+    assert len(boxes_of("a")) == 48
+    assert boxes_of("a") == boxes_of("b")
+
+    seeded(TWO_HEADS).save("m")
+    darknet_cfg.write_dataset(darknet_cfg.label(darknet_cfg.load("m.cfg"), "d", 0.01), "x")
+    dcfg("dataset label d -m m.cfg --threshold 0.01 -o y")
+    assert any(boxes_of("x").values())
+    assert boxes_of("x") == boxes_of("y")

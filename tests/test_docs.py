@@ -120,6 +120,7 @@ def run_line(line):
         return
     if "--base" in words:
         commit_all()
+    words += ["--threshold", "0.01"] * ("label" in words)  # the stand-ins are sure of nothing
     words += ["--seconds", "0.01"] * (words[0] == "bench")
     result = CliRunner().invoke(main, words, catch_exceptions=False)
     if "pass --force" in result.stderr:  # an example before it wrote the same files
@@ -134,7 +135,7 @@ def test_the_commands_and_snippets_run(dcfg, stand_ins, monkeypatch, page):
     shutil.copytree(stand_ins, ".", dirs_exist_ok=True)
     if page.name == "onnx.md":
         detector(416).save("yolov4-tiny", force=True)
-    if page.name in ("datasets.md", "commands.md"):
+    if page.name == "datasets.md":
         detector(64).save("nano"), detector(64).save("yolov4-pruned")
     monkeypatch.setenv("DARKNET", STAND_IN)
     for name in effort.EFFORTS:

@@ -331,3 +331,9 @@ def test_a_misspelt_class_cannot_pass_the_gate_and_nms_in_a_graph_is_named(dcfg,
     dcfg("export --nms")
     assert "a threshold of its own" in dcfg("eval aerial-nano.onnx --data scenes").stderr
     assert "one cfg and its weights" in dcfg.error("info aerial-nano.onnx")
+
+
+def test_a_strip_too_long_for_a_jpeg_is_annotated_smaller(dcfg):
+    write_image(Path("strip.png"), np.zeros((8, 70_000, 3), np.uint8))
+    assert dcfg.json("infer strip.png -o marked")["width"] == 70_000
+    assert cv2.imread("marked/strip.detected.jpg").shape == (7, 65_500, 3)

@@ -11,21 +11,23 @@ from darknet_cfg.formats.files import StrPath
 from darknet_cfg.images import pictures_at, read_image
 from darknet_cfg.progress import SILENT, Progress
 from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD, Detector
+from darknet_cfg.runtime.engines import Model
 from darknet_cfg.runtime.threads import in_parallel
 
 
-def labelled(
-    detector: Detector,
+def label(
+    model: Model | Detector,
     source: StrPath,
     threshold: float = THRESHOLD,
     nms: float = NMS_THRESHOLD,
     progress: Progress = SILENT,
 ) -> Dataset:
     """The pictures at `source`, with the detections as their labels."""
+    detector = model if isinstance(model, Detector) else Detector(model)
     detector.network.require_heads()
     names, paths, samples = detector.network.class_names, pictures_at(Path(source)), []
 
-    def label(path: Path) -> Sample | DcfgError:
+    def look(path: Path) -> Sample | DcfgError:
         try:
             image = read_image(path)
         except DcfgError as error:
@@ -35,7 +37,7 @@ def labelled(
         truths = [Truth(names[class_id], tuple(box)) for class_id, box in pairs]
         return Sample(path, truths, (image.shape[0], image.shape[1]))
 
-    for result in progress.track(in_parallel(label, paths, 2), len(paths), "Labelling"):
+    for result in progress.track(in_parallel(look, paths, 2), len(paths), "Labelling"):
         if isinstance(result, DcfgError):
             progress.note(f"Skipped {result.at}: {result.cause}")
         else:

@@ -3,16 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from darknet_cfg.data.augmentation import trained_on
 from darknet_cfg.data.dataset import Dataset
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array
 
 Anchors = Sequence[tuple[float, float]]
 
+USUAL_INPUT, USUAL_COUNT = (416, 416), 9
+
 _STARTS, _ROUNDS, _MAX_BOXES = 6, 60, 30_000
+
+
+class Fitted(NamedTuple):
+    #: Width and height in pixels of the input, by rising area; and those of the objects.
+    anchors: list[tuple[int, int]]
+    sizes: Array
+
+    def mean_iou(self, anchors: Anchors | None = None) -> float:
+        """Of each object with its best anchor; by default among those that were found."""
+        return float(overlaps(self.sizes, anchors or self.anchors).max(axis=1).mean())
+
+
+def find_anchors(
+    dataset: Dataset,
+    input: int | tuple[int, int] = USUAL_INPUT,
+    count: int = USUAL_COUNT,
+    *,
+    letterbox: bool = False,
+    seed: int = 0,
+) -> Fitted:
+    """For the training pictures, or for all if there are none."""
+    dataset = dataset.with_samples(trained_on(dataset) or dataset.samples)
+    size = (input, input) if isinstance(input, int) else input
+    sizes = box_sizes(dataset, size, letterbox=letterbox)
+    return Fitted(clustered(sizes, count, seed), sizes)
 
 
 def box_sizes(dataset: Dataset, size: tuple[int, int], *, letterbox: bool = False) -> Array:

@@ -31,7 +31,7 @@ def trained_on(dataset: Dataset) -> list[Sample]:
     return [sample for sample in dataset.samples if sample.split in ("", "train")]
 
 
-def augmented(
+def augment(
     dataset: Dataset, copies: int = 3, kinds: Collection[str] = KINDS, seed: int = 0
 ) -> Iterator[tuple[Sample, Image]]:
     """Of each picture that is not for validation or testing. Each copy gets about two changes."""

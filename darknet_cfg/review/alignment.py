@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.graph.build import KINDS
@@ -60,6 +60,14 @@ class _Costs:
         # Among equal layers, those at the same scale belong together.
         return self._known[key] + (a.total_stride != b.total_stride)
 
+    def rows(self, old: Sequence[Layer], new: Sequence[Layer]) -> Iterator[list[int]]:
+        """For each old layer, its cost against every new one."""
+        rows: dict[tuple[int, object], list[int]] = {}
+        for layer in old:
+            if (key := (self._look[layer], layer.total_stride)) not in rows:
+                rows[key] = [self.of(layer, other) for other in new]
+            yield rows[key]
+
 
 def _script(old: Sequence[Layer], new: Sequence[Layer], costs: _Costs) -> list[Pair]:
     shortest = min(len(old), len(new))
@@ -73,10 +81,14 @@ def _script(old: Sequence[Layer], new: Sequence[Layer], costs: _Costs) -> list[P
         )
     # best[i][j]: the cheapest way to turn a[i:] into b[j:].
     best = [[_GAP * (len(b) - j) for j in range(len(b) + 1)]]
-    for layer in reversed(a):
-        below, row = best[-1], [best[-1][-1] + _GAP]
-        for j in reversed(range(len(b))):
-            row.append(min(below[j + 1] + costs.of(layer, b[j]), min(below[j], row[-1]) + _GAP))
+    for changes in costs.rows(a[::-1], b[::-1]):
+        below = best[-1]
+        row = [cost := below[-1] + _GAP]
+        for change, diagonal, under in zip(changes, below[:0:-1], below[-2::-1], strict=True):
+            cost = (cost if cost < under else under) + _GAP  # `min` takes twice as long
+            if diagonal + change < cost:
+                cost = diagonal + change
+            row.append(cost)
         best.append(row[::-1])
     best.reverse()
     pairs: list[Pair] = list(zip(old[:head], new[:head], strict=True))

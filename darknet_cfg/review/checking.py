@@ -55,6 +55,8 @@ def check(
     fixed, failed = 0, False
     for group in groups:
         settings = configs.for_file(group.cfg or group.data[0])
+        if select:
+            _require_applicable(settings)
         if fix and group.cfg:
             fixed += _fix(group, settings)
         diagnostics = list(_check_group(group, settings))
@@ -101,6 +103,15 @@ def model_of(
 def unreadable(error: DcfgError, settings: Settings) -> list[Diagnostic]:
     rule = RULES["D100"]
     return [_diagnostic(rule, Finding.of(error), "", [])] if rule.code in settings.codes() else []
+
+
+def _require_applicable(settings: Settings) -> None:
+    """A selection that can find nothing must not pass for a clean result."""
+    codes = {x for x in settings.codes() if RULES[x].subject is not Review}
+    if not codes:
+        raise DcfgError("no rule is left that checks a file", "those of D8 are for `dcfg diff`")
+    if settings.target in (None, "alexeyab") and all(x.startswith("D7") for x in codes):
+        raise DcfgError("the selected rules are about other programs", "name one with --target")
 
 
 def _diagnostic(rule: Rule, finding: Finding, path: str, lines: Sequence[Line]) -> Diagnostic:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.files import files_under
+from darknet_cfg.graph.network import companion
 
 _DARKNET_TEXT = {
     ".cfg": re.compile(rb"(?im)^\W*\[\s*(convolutional|conv|yolo|region|connected|net)\s*\]"),
@@ -83,7 +84,10 @@ def _kind(path: Path) -> str:
 
 
 def looks_darknet(path: Path) -> bool:
+    """By its text; or by the weights or names beside it, since a cfg may have been emptied."""
     if not path.is_file():
         return False
+    if path.suffix.lower() == ".cfg" and (companion(path, "weights") or companion(path, "names")):
+        return True
     with path.open("rb") as file:
         return is_darknet(path.name, file.read(65_536))

@@ -78,9 +78,21 @@ JOBS = [
         lambda: d.write_dataset(d.load_dataset("data"), "j", "voc"),
     ),
     ("dataset split data -o k", PICTURES, lambda: d.split(d.load_dataset("data"))),
-    ("dataset augment data --copies 1 -o l", PICTURES, None),
-    ("dataset anchors data --input 192", PICTURES, None),
-    ("dataset label data -m small.cfg -o m", PICTURES, None),
+    (
+        "dataset augment data --copies 1 -o l",
+        PICTURES,
+        lambda: d.write_dataset(x := d.load_dataset("data"), "p", more=d.augment(x, 1)),
+    ),
+    (
+        "dataset anchors data --input 192",
+        PICTURES,
+        lambda: d.find_anchors(d.load_dataset("data"), 192),
+    ),
+    (
+        "dataset label data -m small.cfg -o m",
+        PICTURES,
+        lambda: d.write_dataset(d.label(small(), "data"), "q"),
+    ),
     (
         "train small.cfg --data data --batch 2 --iterations 10",
         PICTURES,
@@ -122,8 +134,8 @@ def prepare(times):
 def measured(command, twin):
     seconds, gigabytes, _ = command_cost(shlex.split(command), Path())
     start = time.perf_counter()
-    in_api = twin and (twin(), f"{time.perf_counter() - start:.2f}")[1]
-    return f"{seconds:.2f}", in_api or "", f"{gigabytes:.2f}"
+    twin()
+    return f"{seconds:.2f}", f"{time.perf_counter() - start:.2f}", f"{gigabytes:.2f}"
 
 
 def main(wanted, folder):
