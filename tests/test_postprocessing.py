@@ -7,7 +7,7 @@ from support.networks import TWO_HEADS, seeded
 import darknet_cfg
 from darknet_cfg import DcfgError, Detections
 from darknet_cfg.graph.layer import Shape
-from darknet_cfg.runtime.nms import suppress
+from darknet_cfg.runtime.nms import suppress, suppress_scattered
 from darknet_cfg.runtime.preprocessing import to_input, undo_letterbox
 
 
@@ -32,6 +32,17 @@ def test_suppression_equals_the_plain_greedy_loop(count, classes, exponent, seed
         if all(overlap(xyxy[i], xyxy[j], exponent) <= 0.45 for j in rivals):
             kept.append(i)
     np.testing.assert_array_equal(suppress(found, 0.45, exponent).xyxy, xyxy[kept])
+
+
+@given(st.integers(0, 400), st.floats(0.05, 1), st.floats(0, 1), st.integers(0, 99))
+def test_suppressing_by_neighbours_keeps_the_same_boxes(count, side, threshold, seed):
+    rng = np.random.default_rng(seed)
+    corner = rng.random((count, 2))
+    xyxy = np.hstack([corner, corner + side * rng.random((count, 2))])
+    found = Detections(xyxy, rng.random(count).round(1), rng.integers(2, size=count))
+    np.testing.assert_array_equal(
+        suppress_scattered(found, threshold).xyxy, suppress(found, threshold).xyxy
+    )
 
 
 def test_the_last_row_is_not_darkened_as_darknet_would_for_a_height_of_240():

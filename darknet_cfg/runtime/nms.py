@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from darknet_cfg.formats.arrays import Array, Mask
+from darknet_cfg.formats.arrays import Array, Indices, Mask
 from darknet_cfg.formats.detections import Detections
 
 MAX_CANDIDATES = 30_000  # bounds the time that an untrained network's noise can take
@@ -37,6 +37,33 @@ def suppress(
             if alive[judges[row]]:
                 alive[others[beats[row]]] = False
     return found[np.sort(by_class[alive])]
+
+
+def suppress_scattered(found: Detections, threshold: float) -> Detections:
+    """`suppress`, for any number of boxes that are small beside their picture."""
+    found = found[np.argsort(-found.confidence, kind="stable")]
+    bands, alive = Bands(found), np.ones(len(found), bool)
+    for number, (box, class_id) in enumerate(zip(found.xyxy, found.class_id, strict=True)):
+        if alive[number]:
+            near = bands.touching(box, class_id)
+            if len(near := near[near > number]):
+                alive[near[_overlaps(box[:, None], found.xyxy[near].T, threshold, None)[0]]] = False
+    return found[alive]
+
+
+class Bands:
+    """Finds a box's neighbours by looking only at those level with it."""
+
+    def __init__(self, found: Detections) -> None:
+        self._order = np.argsort(found.xyxy[:, 1])
+        self._left, self._top, self._right, bottom = found.xyxy[self._order].T.astype(float, "C")
+        self._lowest, self._class_id = np.maximum.accumulate(bottom), found.class_id[self._order]
+
+    def touching(self, box: Array, class_id: int) -> Indices:
+        """The rows of that class which overlap it, and perhaps a few that do not."""
+        band = slice(self._lowest.searchsorted(box[1]), self._top.searchsorted(box[3]))
+        beside = (self._left[band] < box[2]) & (self._right[band] > box[0])
+        return np.asarray(self._order[band][beside & (self._class_id[band] == class_id)])
 
 
 def shared_areas(a: Array, b: Array) -> Array:

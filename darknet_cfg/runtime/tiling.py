@@ -14,7 +14,7 @@ from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array, Image, Mask
 from darknet_cfg.formats.detections import Detections
 from darknet_cfg.graph.layer import Shape
-from darknet_cfg.runtime.nms import area, shared_areas, suppress
+from darknet_cfg.runtime.nms import Bands, area, shared_areas, suppress_scattered
 
 Tile = bool | int | tuple[int, int]
 
@@ -60,7 +60,7 @@ def in_tiles(
     entire, pieces = zip(*map(look, corners), strict=True)
     found = Detections.joined([*entire, _in_overview(detect, image, size)])
     found = Detections.joined([found, _mended(Detections.joined(pieces), found)])
-    return suppress(found, nms, limit=len(found))  # each tile was within the usual limit
+    return suppress_scattered(found, nms)
 
 
 def _starts(whole: int, side: int) -> list[int]:
@@ -81,20 +81,25 @@ def _mended(pieces: Detections, entire: Detections) -> Detections:
     """Pieces of one object become one box, unless a box of the entire object is at hand."""
     pieces = pieces[np.argsort(-pieces.confidence, kind="stable")]
     xyxy, alive = pieces.xyxy.astype(float), np.ones(len(pieces), bool)
+    among_pieces, among_entire = Bands(pieces), Bands(entire)
     for number, (confidence, class_id) in enumerate(
         zip(pieces.confidence, pieces.class_id, strict=True)
     ):
         if not alive[number]:
             continue
-        others = alive & (pieces.class_id == class_id) & (np.arange(len(pieces)) > number)
-        rivals = entire.xyxy[(entire.class_id == class_id) & (entire.confidence > confidence / 2)]
+        near = entire[among_entire.touching(xyxy[number], class_id)]
+        rivals = near.xyxy[near.confidence > confidence / 2]
         if (shared_areas(xyxy[number, :, None], rivals.T) > 0.7 * area(xyxy[number])).any():
             alive[number] = False
             continue
-        while (joining := others & _continues(xyxy[number], xyxy)).any():
+        while True:
+            others = among_pieces.touching(xyxy[number], class_id)
+            others = others[alive[others] & (others > number)]
+            if not len(joining := others[_continues(xyxy[number], xyxy[others])]):
+                break
             together = np.vstack([xyxy[number], xyxy[joining]])
             xyxy[number] = *together[:, :2].min(axis=0), *together[:, 2:].max(axis=0)
-            alive[joining] = others[joining] = False
+            alive[joining] = False
     return replace(pieces, xyxy=xyxy)[alive]
 
 
