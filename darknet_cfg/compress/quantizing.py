@@ -35,8 +35,6 @@ Key = TypeVar("Key")
 
 #: The root mean square error that rounding may give the logits that matter.
 _TOLERATED_ERROR = 0.25  # at 0.5, yolov4-tiny loses a point of mAP50
-#: Squared error per share of the time. Above it, precision is too cheap to do without.
-_BARGAIN = 0.1
 
 DEEP_STRIDE = 16
 
@@ -167,11 +165,7 @@ class Survey:
 
 
 def worth_precision(damage: Mapping[Key, float], cost: Mapping[Key, float]) -> set[Key]:
-    """The bargains, and the cheapest that make the others' `damage` tolerable.
-
-    A `cost` is a share of the whole network's time.
-    """
+    """What to keep precise, at the least cost, for the others' `damage` to be tolerable."""
     order = sorted(damage, key=lambda key: damage[key] / (cost[key] + 1e-9))
     totals = np.cumsum([damage[key] for key in order])
-    needed = {key for key, total in zip(order, totals, strict=True) if total > _TOLERATED_ERROR**2}
-    return needed | {key for key in order if damage[key] > _BARGAIN * cost[key]}
+    return {key for key, total in zip(order, totals, strict=True) if total > _TOLERATED_ERROR**2}

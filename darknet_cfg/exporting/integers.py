@@ -39,6 +39,9 @@ _GATE_STEP, _GATE_ZERO = 0.05, 128
 _LEAKY_ZERO = 88  # one for all, so that a route joins them without rounding again
 _CHANNELS_AT_ONCE = 4  # ONNX Runtime's quick kernel takes only multiples of this
 _LARGEST_BIAS = 2.0**30
+#: Squared error of the logits, per share of the work. Above it float is too cheap to do without,
+#: as around depthwise convs, whose rounding lowers the confidences.
+_BARGAIN = 0.1
 
 
 class Grid(NamedTuple):
@@ -207,7 +210,8 @@ class IntegerLowering:
         work: dict[Layer, float] = {x: x.flops + 100 * x.shape.size for x in convs}
         whole = sum(work.values())
         cost = {x: sum(work[y] for y in near) / whole for x, near in around.items()}
-        return floats.union(*(around[x] for x in worth_precision(damage, cost)))
+        bargains = {x for x in damage if damage[x] > _BARGAIN * cost[x]}
+        return floats.union(*(around[x] for x in bargains | worth_precision(damage, cost)))
 
     def _is_last(self, layer: Layer) -> bool:
         outputs = self._network.outputs

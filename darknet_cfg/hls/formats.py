@@ -60,4 +60,4 @@ def _needing_16_bits(survey: Survey, plan: Steps, narrow: dict[int, Format]) -> 
         more = step.layer.flops / 768 * (step.mode == "dense") + cost[tensor] * step.only_moves
         for source in np.unique(step.reads[:, 0]):
             cost[source] += more
-    return worth_precision(damage, dict(enumerate(np.divide(cost, sum(cost)))))
+    return worth_precision(damage, dict(enumerate(cost)))
