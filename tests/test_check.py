@@ -226,5 +226,9 @@ def test_an_emptied_cfg_is_found_by_the_files_beside_it(dcfg, companion):
 def test_a_selection_that_can_find_nothing_is_refused(dcfg):
     Path("m.cfg").write_text(GOOD)
     assert "--target" in dcfg.error("check m.cfg --select D7")
+    assert "--target opencv" in dcfg.error("check m.cfg --select D702 --target hank-ai")
+    assert "ignore fewer" in dcfg.error("check m.cfg --select D2 --ignore D2")
     assert "dcfg diff" in dcfg.error("check m.cfg --select D801")
     assert set(codes(dcfg, "m.cfg --select D7 --target opencv", 1)) == {"D702"}
+    Path("pyproject.toml").write_text('[tool.dcfg]\nselect = ["D7"]')
+    assert "--target" in dcfg.error("check m.cfg")

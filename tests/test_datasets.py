@@ -490,3 +490,18 @@ def test_the_api_augments_finds_anchors_and_labels_as_the_commands_do(dcfg):
     dcfg("dataset label d -m m.cfg --threshold 0.01 -o y")
     assert any(boxes_of("x").values())
     assert boxes_of("x") == boxes_of("y")
+
+
+def test_the_dataset_verbs_take_a_path_and_refuse_bad_numbers_at_once(dcfg):
+    d, path = darknet_cfg, squares("d")
+    assert d.split(path).samples == d.split(d.load_dataset(path)).samples
+    assert d.write_dataset(path, "a", more=d.augment(path, 1, "rotate")).total() == 48
+    fitted = d.find_anchors(path, 64, 3)
+    assert fitted.mean_iou(np.array(fitted.anchors)) == fitted.mean_iou()
+    for verb, *mistakes in (
+        (d.find_anchors, {"input": -416}, {"input": (416, 0)}, {"seed": -1}),
+        (d.augment, {"copies": 0}, {"kinds": ["flip"]}, {"seed": -1}),
+    ):
+        for options in mistakes:
+            with pytest.raises(DcfgError, match=r"at least|cannot be"):
+                verb(path, **options)

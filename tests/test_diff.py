@@ -280,6 +280,13 @@ def test_base_checks_a_cfg_against_the_weights_beside_it(dcfg, repository):
     assert "no such file" in dcfg.error("diff --base HEAD typo")
 
 
+def test_base_finds_a_new_empty_cfg_by_the_names_beside_it(dcfg, repository):
+    Path("nets/empty.cfg").touch()
+    dcfg("diff --base HEAD")
+    Path("nets/empty.names").write_text("a\n")
+    assert "empty.cfg" in dcfg("diff --base HEAD", code=1).stdout
+
+
 def test_named_weights_are_the_ones_that_the_rules_check(dcfg):
     seeded(net(), conv(8), head()).save("old")
     wider = seeded(net(), conv(12), head())

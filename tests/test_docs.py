@@ -1,5 +1,6 @@
 """The commands and snippets of the docs, run on small stand-ins for the files that they name."""
 
+import inspect
 import os
 import re
 import shlex
@@ -173,6 +174,18 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles
         ]
+
+
+def test_the_api_takes_its_arguments_as_its_page_shows_them():
+    calls = re.findall(r"(?:^\| |, )`(\w+)\((.*?)\)`", (ROOT / "docs/api.md").read_text(), re.M)
+    assert {name for name, _ in calls} >= {x for x in dir(darknet_cfg) if x.islower()} - {
+        "evaluate"
+    }
+    for name, text in calls:
+        words = [x for x in re.sub(r'\[.*?\]|".*?"', "x", text).split(", ") if x != "..."]
+        keywords = dict.fromkeys(x.partition("=")[0] for x in words if "=" in x)
+        function = getattr(darknet_cfg, name)
+        inspect.signature(function).bind(*(x for x in words if "=" not in x), **keywords)
 
 
 def test_every_user_case_is_a_test(shared):

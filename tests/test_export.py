@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from support import layer_cases
 from support.judges import SHARED, assert_same_detections, corners
 from support.networks import (
     TWO_HEADS,
@@ -352,3 +353,12 @@ def test_files_that_dcfg_cannot_run_or_must_not_replace(dcfg, photos):
     assert "dcfg did not write" in dcfg.error(infer)
     os.truncate("m.onnx", 999)
     assert "not a whole ONNX file" in dcfg.error(infer)
+
+
+@pytest.mark.parametrize("name", layer_cases.LAYERS)
+def test_opencv_4_computes_each_layer_kind_from_its_export(tmp_path, name):
+    network = layer_cases.case(layer_cases.LAYERS[name])
+    path = darknet_cfg.export(network, tmp_path / "m.onnx", layout="raw").path
+    found = in_opencv(path, noise(network))
+    expected = np.load(layer_cases.RECORDED)[name]
+    np.testing.assert_allclose(found.reshape(expected.shape), expected, rtol=1e-3, atol=1e-3)

@@ -9,8 +9,10 @@ import numpy as np
 
 from darknet_cfg.data.augmentation import trained_on
 from darknet_cfg.data.dataset import Dataset
+from darknet_cfg.data.settling import as_dataset
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array
+from darknet_cfg.formats.files import StrPath
 
 Anchors = Sequence[tuple[float, float]]
 
@@ -26,11 +28,12 @@ class Fitted(NamedTuple):
 
     def mean_iou(self, anchors: Anchors | None = None) -> float:
         """Of each object with its best anchor; by default among those that were found."""
-        return float(overlaps(self.sizes, anchors or self.anchors).max(axis=1).mean())
+        anchors = self.anchors if anchors is None else anchors
+        return float(overlaps(self.sizes, anchors).max(axis=1).mean())
 
 
 def find_anchors(
-    dataset: Dataset,
+    dataset: Dataset | StrPath,
     input: int | tuple[int, int] = USUAL_INPUT,
     count: int = USUAL_COUNT,
     *,
@@ -38,8 +41,11 @@ def find_anchors(
     seed: int = 0,
 ) -> Fitted:
     """For the training pictures, or for all if there are none."""
-    dataset = dataset.with_samples(trained_on(dataset) or dataset.samples)
     size = (input, input) if isinstance(input, int) else input
+    if min(size) < 1 or seed < 0:
+        raise DcfgError("the input's sides are at least 1, and the seed at least 0")
+    dataset = as_dataset(dataset)
+    dataset = dataset.with_samples(trained_on(dataset) or dataset.samples)
     sizes = box_sizes(dataset, size, letterbox=letterbox)
     return Fitted(clustered(sizes, count, seed), sizes)
 

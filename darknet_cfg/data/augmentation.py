@@ -9,10 +9,11 @@ import cv2
 import numpy as np
 
 from darknet_cfg.data.dataset import Box, Dataset, Sample, Truth
-from darknet_cfg.data.settling import GREY, clipped
+from darknet_cfg.data.settling import GREY, as_dataset, clipped
 from darknet_cfg.data.splitting import copy_name, unused_stem
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array, Image
+from darknet_cfg.formats.files import StrPath
 from darknet_cfg.images import read_image
 
 KINDS = ("stitch", "rotate", "crop", "exposure", "noise")
@@ -32,14 +33,23 @@ def trained_on(dataset: Dataset) -> list[Sample]:
 
 
 def augment(
-    dataset: Dataset, copies: int = 3, kinds: Collection[str] = KINDS, seed: int = 0
+    dataset: Dataset | StrPath, copies: int = 3, kinds: Collection[str] = KINDS, seed: int = 0
 ) -> Iterator[tuple[Sample, Image]]:
     """Of each picture that is not for validation or testing. Each copy gets about two changes."""
-    if not kinds or not set(kinds) <= set(KINDS):
+    wanted = {kinds} if isinstance(kinds, str) else set(kinds)
+    if not wanted or not wanted <= set(KINDS):
         raise DcfgError(
-            f"the changes cannot be {sorted(kinds)}", f"choose among {', '.join(KINDS)}"
+            f"the changes cannot be {sorted(wanted)}", f"choose among {', '.join(KINDS)}"
         )
-    samples, chosen = trained_on(dataset), [kind for kind in KINDS if kind in kinds]
+    if copies < 1 or seed < 0:
+        raise DcfgError("copies is at least 1, and the seed at least 0")
+    return _copies(as_dataset(dataset), copies, [kind for kind in KINDS if kind in wanted], seed)
+
+
+def _copies(
+    dataset: Dataset, copies: int, chosen: Sequence[str], seed: int
+) -> Iterator[tuple[Sample, Image]]:
+    samples = trained_on(dataset)
     taken: set[str] = set()  # as the originals will be called once they share a folder
     stem_of = {x.image: unused_stem(x.image.stem, taken) for x in dataset.samples}
     for position, sample in enumerate(samples):

@@ -25,6 +25,10 @@ def load_dataset(
     return settled(data, images, progress).usable()
 
 
+def as_dataset(data: StrPath | Dataset) -> Dataset:
+    return data if isinstance(data, Dataset) else load_dataset(data)
+
+
 def settled(
     data: StrPath | Dataset,
     images: StrPath | None = None,

@@ -9,7 +9,9 @@ from collections.abc import Collection, Sequence
 from itertools import compress
 
 from darknet_cfg.data.dataset import Dataset, Problem, Sample
+from darknet_cfg.data.settling import as_dataset
 from darknet_cfg.errors import DcfgError, Place
+from darknet_cfg.formats.files import StrPath
 
 # Ours, and Roboflow's. These mark a copy whether or not its original is there.
 _SURE = re.compile(r"(\.aug\d+(\+[0-9a-f]{8})*)+$|(_[a-zA-Z]{3,4})?\.rf\.[0-9a-f]{16,}$")
@@ -36,10 +38,13 @@ def copy_name(stems: Sequence[str], number: int) -> str:
     return f"{stems[0]}.aug{number}" + "".join(f"+{mark}" for mark in list(marks)[1:])
 
 
-def split(dataset: Dataset, val: float = 0.15, test: float = 0.0, seed: int = 0) -> Dataset:
+def split(
+    dataset: Dataset | StrPath, val: float = 0.15, test: float = 0.0, seed: int = 0
+) -> Dataset:
     """The shares count originals. A picture stitched from several sides is left out."""
     if not (val > 0 and test >= 0 and val + test < 1):
         raise DcfgError("val must be above 0, and val and test together below 1")
+    dataset = as_dataset(dataset)
     origins = _origins(dataset.samples, by_name=True)
     families = sorted({x[0] for x in origins}, key=lambda x: _digest(f"{seed} {x}"))
     counts = [max(1, round(share * len(families))) if share else 0 for share in (val, test)]

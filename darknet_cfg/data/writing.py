@@ -15,7 +15,7 @@ from darknet_cfg.data import visdrone
 from darknet_cfg.data.coco import coco_text
 from darknet_cfg.data.dataset import Dataset, Sample
 from darknet_cfg.data.layouts import NAMES_FILE
-from darknet_cfg.data.settling import covered
+from darknet_cfg.data.settling import as_dataset, covered
 from darknet_cfg.data.splitting import unused_stem
 from darknet_cfg.data.voc import voc_text
 from darknet_cfg.data.yolo import yolo_text
@@ -43,7 +43,7 @@ Entry = tuple[Sample, Image | None]
 
 
 def write_dataset(
-    dataset: Dataset,
+    dataset: Dataset | StrPath,
     folder: StrPath,
     to: str = "yolo",
     *,
@@ -55,6 +55,7 @@ def write_dataset(
     """`dataset` is settled. Gives the number of pictures written, by split."""
     if to not in _LAYOUTS:
         raise DcfgError(f"there is no format {to!r}", f"choose {' or '.join(FORMATS)}")
+    dataset = as_dataset(dataset)
     names = dataset.names
     if to == "visdrone" and set(names) <= set(visdrone.NAMES):
         names = visdrone.NAMES

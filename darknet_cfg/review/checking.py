@@ -15,6 +15,7 @@ from darknet_cfg.graph.network import companion
 from darknet_cfg.review.discovery import Group, discover, looks_darknet
 from darknet_cfg.review.rule import RULES, Diagnostic, Finding, Rule
 from darknet_cfg.review.rules.gates import Review
+from darknet_cfg.review.rules.targets import TARGETS
 from darknet_cfg.review.settings import Configs, Settings, ignored_by_comments
 from darknet_cfg.review.subjects import DataFile, Model
 
@@ -55,8 +56,7 @@ def check(
     fixed, failed = 0, False
     for group in groups:
         settings = configs.for_file(group.cfg or group.data[0])
-        if select:
-            _require_applicable(settings)
+        _require_applicable(settings)
         if fix and group.cfg:
             fixed += _fix(group, settings)
         diagnostics = list(_check_group(group, settings))
@@ -107,11 +107,18 @@ def unreadable(error: DcfgError, settings: Settings) -> list[Diagnostic]:
 
 def _require_applicable(settings: Settings) -> None:
     """A selection that can find nothing must not pass for a clean result."""
-    codes = {x for x in settings.codes() if RULES[x].subject is not Review}
-    if not codes:
-        raise DcfgError("no rule is left that checks a file", "those of D8 are for `dcfg diff`")
-    if settings.target in (None, "alexeyab") and all(x.startswith("D7") for x in codes):
-        raise DcfgError("the selected rules are about other programs", "name one with --target")
+    rules = [RULES[code] for code in settings.codes()]
+    targeted = [x.name for x in rules if x.name in TARGETS]
+    general = [x for x in rules if x.subject is not Review and x.name not in TARGETS]
+    if general or settings.target in targeted:
+        return
+    if targeted:
+        raise DcfgError(
+            "the selected rules are about another program",
+            f"pass --target {' or '.join(sorted(targeted))}",
+        )
+    remedy = "those of D8 are for `dcfg diff`" if rules else "select more, or ignore fewer"
+    raise DcfgError("no rule is left that checks a file", remedy)
 
 
 def _diagnostic(rule: Rule, finding: Finding, path: str, lines: Sequence[Line]) -> Diagnostic:

@@ -120,7 +120,7 @@ def changed_since(
             new = Version(root / new_name, read_bytes(root / new_name, MAX_BYTES, "cfg"))
         if old and not is_darknet(old.path.name, old.content):
             old = None
-        if old or (new and is_darknet(new.path.name, new.content)):
+        if old or (new and looks_darknet(new.path)):
             cfgs.append((old, new))
     return cfgs, [root / name for _, name in changes if name and name.endswith(_COMPANIONS)]
 

@@ -78,8 +78,9 @@ def _(layer: weighted.BatchNorm, arrays: Arrays, x: Value) -> Value:
 
 @lowered.register
 def _(layer: weighted.Implicit, arrays: Arrays, image: Value) -> Value:
-    batch = op("Concat", op("Shape", image, end=1), [1, 1, 1], axis=0)
-    return op("Expand", arrays["weights"].reshape(layer.shape), batch)
+    # A zero for each picture makes the batch, since OpenCV 4 cannot read an Expand to it.
+    corner = image.sliced(1, slice(0, 1)).sliced(2, slice(0, 1)).sliced(3, slice(0, 1))
+    return corner * 0 + arrays["weights"].reshape(1, *layer.shape)
 
 
 @lowered.register
