@@ -289,7 +289,7 @@ def test_the_hls_target_names_what_the_engine_lacks(dcfg):
     Path("m.cfg").write_text(net() + conv(4, 3, dilation=2) + head())
     found = darknet_cfg.check("m.cfg", target="hls", select=["D7"]).diagnostics
     assert [x.code for x in found] == ["D704"]
-    assert not darknet_cfg.check("m.cfg", select=["D7"]).diagnostics
+    assert "D704" not in {x.code for x in darknet_cfg.check("m.cfg").diagnostics}
 
 
 def test_every_rule_has_a_case():

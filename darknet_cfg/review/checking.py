@@ -115,7 +115,7 @@ def _require_applicable(settings: Settings) -> None:
     if targeted:
         raise DcfgError(
             "the selected rules are about another program",
-            f"pass --target {' or '.join(sorted(targeted))}",
+            f"pass --target {'|'.join(sorted(targeted))}",
         )
     remedy = "those of D8 are for `dcfg diff`" if rules else "select more, or ignore fewer"
     raise DcfgError("no rule is left that checks a file", remedy)
