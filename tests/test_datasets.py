@@ -505,3 +505,12 @@ def test_the_dataset_verbs_take_a_path_and_refuse_bad_numbers_at_once(dcfg):
         for options in mistakes:
             with pytest.raises(DcfgError, match=r"at least|cannot be"):
                 verb(path, **options)
+
+
+@pytest.mark.parametrize("data", ["train.txt", "obj.data"])
+def test_a_list_from_another_computer_finds_its_pictures_by_images(dcfg, data):
+    distinct("moved/a", "1"), distinct("moved/b", "1", "1 .5 .5 .5 .5")
+    put("train.txt", "/home/someone/set/a/1.png\nC:\\set\\b\\1.png\n")
+    put("obj.data", "train=train.txt\n")
+    found = [(x.image, x.truths[0].name) for x in read_dataset(data, "moved").samples]
+    assert found == [(Path("moved/a/1.png"), "0"), (Path("moved/b/1.png"), "1")]

@@ -38,13 +38,13 @@ def read_leniently(data: StrPath, images: StrPath | None = None) -> Dataset:
         case ".json":
             return coco.read_coco(path, folder)
         case ".data":
-            return textual.read_darknet(path)
+            return textual.read_darknet(path, folder)
         case suffix if suffix in YAML:
             return _read_folder(path.parent, folder)
         case ".txt" if voc.is_split(path):
             return voc.read_voc_split(path, folder)
         case ".txt":
-            return textual.read_listed(path)
+            return textual.read_listed(path, folder)
     raise DcfgError("dcfg does not read such labels", f"give a{FORMATS_HELP[1:-1]}", path)
 
 

@@ -45,16 +45,16 @@ def read_text_folder(folder: Path, images: Path | None = None) -> Dataset:
     return _read(folder, labels.items(), splits.values(), names, orphans, finder)
 
 
-def read_listed(listing: Path) -> Dataset:
+def read_listed(listing: Path, images: Path | None = None) -> Dataset:
     """The pictures that a list names, as Darknet's `train.txt` does."""
     finder = LabelFinder()
-    labels = [(x, finder.find(x)) for x in _listed(listing, [listing.parent])]
+    labels = [(x, finder.find(x)) for x in _listed(listing, [listing.parent], images)]
     folders = [label.parent for label in finder.pictures_of]
     names = names_near([listing.parent], listing.parent) or names_near(folders, listing.parent)
     return _read(listing, labels, [""] * len(labels), names, [], finder)
 
 
-def read_darknet(path: Path) -> Dataset:
+def read_darknet(path: Path, images: Path | None = None) -> Dataset:
     """Its `train` and `valid` lists. Paths count as they were typed, spaces and all."""
     section, finder = read_data_file(path)[0], LabelFinder()
     typed = {
@@ -78,7 +78,7 @@ def read_darknet(path: Path) -> Dataset:
         (picture, split)
         for key, split in (("train", "train"), ("valid", "val"), ("test", "test"))
         if key in paths and (key != "test" or (base / paths[key]).is_file())  # Darknet ignores it
-        for picture in _listed(base / paths[key], [base])
+        for picture in _listed(base / paths[key], [base], images)
     ]
     label_of = {picture: finder.find(picture) for picture in dict(listed)}
     labels = [(picture, label_of[picture]) for picture, _ in listed]
@@ -133,7 +133,7 @@ def _contents(
             problems.append(Problem("note", "no label", Place(str(picture)), cause))
 
 
-def _listed(listing: Path, bases: Sequence[Path]) -> list[Path]:
+def _listed(listing: Path, bases: Sequence[Path], images: Path | None) -> list[Path]:
     entries = [_native(entry) for entry in read_list(listing)]
     if not entries:
         raise DcfgError("this list is empty", "list one picture per line", listing)
@@ -143,8 +143,17 @@ def _listed(listing: Path, bases: Sequence[Path]) -> list[Path]:
             "VOC's lists lie in ImageSets/Main",
             listing,
         )
+    if images:
+        return [_moved(entry, images) for entry in entries]
     base = start_folder(listing, entries[:20], bases)
     return [base / entry for entry in entries]
+
+
+def _moved(entry: Path, images: Path) -> Path:
+    """By the longest end of its path that is there, since two folders may hold the same name."""
+    parts = [x for x in entry.parts if x not in (entry.anchor, "..")]
+    ends = (images.joinpath(*parts[start:]) for start in range(len(parts)))
+    return next(filter(exists, ends), images / entry.name)
 
 
 def _native(text: str) -> Path:
