@@ -22,7 +22,7 @@ _ITERATIONS = click.IntRange(0, 10**8)
 @click.command(
     "slim",
     epilog=example(
-        "dcfg slim nano.cfg --data BCCD --rate 0.6 --iterations 2000",
+        "dcfg slim nano.cfg --data BCCD --rate 0.5 --iterations 2000",
         "dcfg slim yolov4.cfg yolov4.conv.137 --data my.data --rate 0.7 --epochs 200 --neck lit,dw",
     ),
 )

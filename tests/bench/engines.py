@@ -24,7 +24,7 @@ from support.timing import best_ms, command_cost, heading, row
 import darknet_cfg
 from darknet_cfg.runtime.detector import Detector
 
-GOALS = {("onnx", "Darknet"): 5, ("onnx", "OpenCV"): 1.2, ("numpy", "Darknet"): 2}
+COMPARED = ("onnx", "Darknet"), ("onnx", "OpenCV"), ("numpy", "Darknet")
 
 
 def darknet_ms(program, files, inputs, repeats):
@@ -49,8 +49,9 @@ def forward_ms(network, repeats):
     times["OpenCV"] = best_ms(
         lambda: opencv.forward(opencv.getUnconnectedOutLayersNames()), repeats
     )
-    if program := darknet_program("DARKNET_AVX"):
-        times["Darknet"] = apart(darknet_ms, program, network.files, inputs, repeats)
+    times["Darknet"] = apart(
+        darknet_ms, darknet_program("DARKNET_AVX"), network.files, inputs, repeats
+    )
     return times
 
 
@@ -59,33 +60,33 @@ def main(folder):
     full = darknet_cfg.seeded(darknet_cfg.load(cfg))
     at_416 = darknet_cfg.loads(full.cfg.dumps().replace("=608", "=416")).cfg
     replace(full, cfg=at_416).save(folder / "yolov4")
-    print(
-        "| ms at 416x416 | ONNX | NumPy | OpenCV 4 | Darknet | ratios (goal) |\n" + "|---" * 6 + "|"
+    heading(
+        "",
+        "ONNX",
+        "NumPy",
+        "OpenCV 4",
+        "Darknet",
+        "ONNX over Darknet (goal 5x)",
+        "over OpenCV (1.2x)",
+        "NumPy over Darknet (2x)",
     )
     for path, repeats in ((SHARED / "models/yolov4-tiny.cfg", 30), (folder / "yolov4.cfg", 6)):
         times = forward_ms(darknet_cfg.load(path), repeats)
-        ratios = [
-            f"{ours} {times[peer] / times[ours]:.1f}x {peer} ({goal}x)"
-            for (ours, peer), goal in GOALS.items()
-            if peer in times
-        ]
-        cells = [
-            f"{times[x]:.1f}" if x in times else "" for x in ("onnx", "numpy", "OpenCV", "Darknet")
-        ]
-        print("|", " | ".join([path.stem, *cells, ", ".join(ratios)]), "|")
+        ratios = (f"{times[peer] / times[ours]:.1f}x" for ours, peer in COMPARED)
+        row(path.stem, *(f"{x:.1f}" for x in times.values()), *ratios)
 
-    print("\n| On yolov4 at 608x608 | seconds | peak GB | goal |\n" + "|---" * 4 + "|")
+    heading("Command", "Seconds", "Peak GB", "Goal")
     pair = [cfg, "yolov4.weights", "--force"]
-    for words, goal in (
-        (["info", cfg], "0.3 s"),
-        (["check", cfg], "0.2 s"),
-        (["check", cfg.parent], "1.5 s for all 95 upstream cfgs"),
-        (["diff", cfg, cfg.with_name("yolov4-csp.cfg")], "0.4 s, against yolov4-csp"),
-        (["twoscale", *pair], "5 s, 1.5 GB"),
-        (["prune", *pair, "--method", "gamma", "--rate", "0.3"], "5 s, 1.5 GB"),
+    for words, remark, goal in (
+        (["info", cfg], ", cfg alone", "0.3 s"),
+        (["check", cfg], "", "0.2 s"),
+        (["check", cfg.parent], ", all 95 upstream cfgs", "1.5 s"),
+        (["diff", cfg, cfg.with_name("yolov4-csp.cfg")], ", against yolov4-csp", "0.4 s"),
+        (["twoscale", *pair], "", "5 s, 1.5 GB"),
+        (["prune", *pair, "--method", "gamma", "--rate", "0.3"], ", 30% by `gamma`", "5 s, 1.5 GB"),
     ):
         seconds, gigabytes, _ = sorted(command_cost(words, folder) for _ in range(3))[1]
-        print(f"| `{words[0]}` | {seconds:.2f} | {gigabytes:.2f} | {goal} |")
+        row(f"`{words[0]}`{remark}", f"{seconds:.2f}", f"{gigabytes:.2f}", goal)
 
     heading("mAP50 on `coco-val`", "`dcfg eval`", "`darknet detector map`")
     for name in ("yolov4-tiny", "yolo-fastest-1.1", "yolo-fastest-1.1-xl"):

@@ -42,15 +42,14 @@ def designs(folder):
 
 def necks(folder):
     cfg = SHARED / "models/yolov4-tiny.cfg"
-    heading("Neck", "Parameters", "BFLOPs", "mAP50", "With `--images`", "Seconds")
+    heading("Neck", "Parameters", "BFLOPs", "mAP50", "With `--images`")
     for neck in NECKS[:2]:  # after `lit`, this neck has no 3x3 conv left for `dw`
         words, scores = ["lighten", cfg, "--backbone", "keep", "--neck", neck, "--force"], []
         for more in ([], ["--images", SHARED / "voc-photos"]):
-            seconds = command_cost([*words, *more, "-o", "light"], folder)[0]
+            command_cost([*words, *more, "-o", "light"], folder)
             light = darknet_cfg.load(folder / "light.cfg")
             scores.append(f"{100 * darknet_cfg.eval(light, SHARED / 'coco-val').map50:.1f}")
-        cells = [f"`{neck}`", f"{light.params:,}", f"{light.bflops:.2f}", *scores, f"{seconds:.0f}"]
-        print("|", " | ".join(cells), "|", flush=True)
+        row(f"`{neck}`", f"{light.params:,}", f"{light.bflops:.2f}", *scores)
 
 
 def pairs(folder):

@@ -76,7 +76,8 @@ def accuracy(row, more, folder):
         f"**{after / before:.1%}** ({target}%)",
         f"{by_gamma / before:.1%}",
         f"{report['agreement']:.0%}",
-        f"{seconds:.0f} s, {gigabytes:.1f} GB",
+        f"{seconds:.0f}",
+        f"{gigabytes:.1f}",
     ]
     print("|", " | ".join(cells), "|", flush=True)
     if row == "1" and (program := darknet_program("DARKNET_AVX")):
@@ -98,7 +99,7 @@ def main(arguments, folder):
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     rows, more = arguments[:cut] or [*ROWS, "yolov4"], arguments[cut + 1 :]
     header = ["Model", "Budget", "Parameters", "BFLOPs", "mAP50", "Kept (target)", "`gamma`"]
-    header += ["Agreement", "Cost"]
+    header += ["Agreement", "Seconds", "Peak GB"]
     print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
     remarks = [accuracy(x, more, folder) if x in ROWS else full_size(more, folder) for x in rows]
     print("", *filter(None, remarks), sep="\n")
