@@ -26,12 +26,12 @@ def dcfg(command, folder, *paths):
 
 
 def dense_model(folder):
-    """The embedded model before its sparsity: the first steps of its card."""
+    """The first steps of the embedded model's card, on a shorter schedule."""
     if not (folder / "tiles").exists():
         embedded_data.main(folder / "tiles")
     dcfg("new nano --classes airplane,ship,storage_tank --input 512 -o seeded --force", folder)
     dcfg("edit seeded.cfg --input 192 -o small --force", folder)
-    dcfg("train small.cfg --data tiles/small --iterations 10000 --learning-rate 0.002", folder)
+    dcfg("train small.cfg --data tiles/small --iterations 4000 --learning-rate 0.002", folder)
     dcfg("edit small-run/best.cfg --input 576x416 -o dense --force", folder)
 
 
@@ -64,25 +64,25 @@ def embedded():
         row(name, *costs, *(f"{100 * share:.1f}" for share in shares))
 
 
+def bccd(folder):
+    dcfg("new nano --classes 3 --input 256x192 --force", folder)
+    stages = "--iterations 2000 --sparsity-iterations 2000 --tune-iterations 2000"
+    command = f"slim nano.cfg --rate 0.6 --round-to 16 {stages} --json --data"
+    show(json.loads(dcfg(command, folder, BCCD)))
+
+
+def aerial(folder):
+    dense_model(folder)
+    stages = "--sparsity-iterations 2500 --tune-iterations 10000 --learning-rate 0.0015"
+    command = f"slim dense.cfg --data tiles/small --rate 0.5 --train-input 192 {stages} --json"
+    show(json.loads(dcfg(f"{command} --valid", folder, AERIAL / "val")))
+
+
 def main(folder):
     folder.mkdir(exist_ok=True)
     embedded()
-    dcfg("new nano --classes 3 --input 256x192 --force", folder)
-    show(
-        json.loads(
-            dcfg(
-                "slim nano.cfg --rate 0.6 --round-to 16 --iterations 2000 --json --data",
-                folder,
-                BCCD,
-            )
-        )
-    )
-    dense_model(folder)
-    options = (
-        "--train-input 192 --sparsity-iterations 4000 --tune-iterations 6000 --learning-rate 0.0015"
-    )
-    command = f"slim dense.cfg --data tiles/small --rate 0.5 {options} --json --valid"
-    show(json.loads(dcfg(command, folder, AERIAL / "val")))
+    bccd(folder)
+    aerial(folder)
 
 
 if __name__ == "__main__":
