@@ -46,7 +46,7 @@ def main(folder):
         for backbone, neck, seed in RUNS
     ]
     heading("Backbone", "Neck", "MB", "BFLOPs", "ms", "mAP50", "On test", "mAP50-95, on test")
-    times = latencies_ms([run.network for run in runs])
+    times = latencies_ms([darknet_cfg.seeded(untrained(b, n)) for b, n, _ in RUNS])
     for (backbone, neck, seed), (network, _, best, *_), ms in zip(RUNS, runs, times, strict=True):
         scores = darknet_cfg.eval(network, test)
         costs = f"{network.weights_bytes / 1e6:.2f}", f"{network.bflops:.3f}", f"{ms:.2f}"
