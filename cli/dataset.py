@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from darknet_cfg.data.augmentation import KINDS, augment, trained_on
-from darknet_cfg.data.dataset import Dataset, Sample
+from darknet_cfg.data.augmentation import KINDS, augment
+from darknet_cfg.data.dataset import Dataset, Sample, trained_on
 from darknet_cfg.data.settling import load_dataset
 from darknet_cfg.data.splitting import split
 from darknet_cfg.data.writing import FORMATS, Entry, losses, require_free, write_dataset

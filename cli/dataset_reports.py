@@ -127,7 +127,8 @@ def anchors(
         old = [anchor for head in network.heads for anchor in head.anchor_sizes]
     dataset = load_dataset(data, images, Bars())
     fitted = find_anchors(dataset, size, count or USUAL_COUNT, letterbox=letterbox, seed=seed)
-    (found, sizes), fit, old_fit = fitted, fitted.mean_iou(), fitted.mean_iou(old) if old else None
+    found, sizes = fitted.anchors, fitted.sizes
+    fit, old_fit = fitted.mean_iou(), fitted.mean_iou(old) if old else None
     files = {}
     if network and output:
         resized = Edits(input=size if input_size else None, seed=seed).apply(network).network

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_cfg.data.augmentation import trained_on
-from darknet_cfg.data.dataset import Dataset
+from darknet_cfg.data.dataset import Dataset, trained_on
 from darknet_cfg.data.settling import as_dataset
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array
 from darknet_cfg.formats.files import StrPath
+from darknet_cfg.formats.sizes import Size, width_and_height
 
 Anchors = Sequence[tuple[float, float]]
 
@@ -34,14 +34,14 @@ class Fitted(NamedTuple):
 
 def find_anchors(
     dataset: Dataset | StrPath,
-    input: int | tuple[int, int] = USUAL_INPUT,
+    input: Size = USUAL_INPUT,
     count: int = USUAL_COUNT,
     *,
     letterbox: bool = False,
     seed: int = 0,
 ) -> Fitted:
     """For the training pictures, or for all if there are none."""
-    size = (input, input) if isinstance(input, int) else input
+    size = width_and_height(input)
     if min(size) < 1 or seed < 0:
         raise DcfgError("the input's sides are at least 1, and the seed at least 0")
     dataset = as_dataset(dataset)

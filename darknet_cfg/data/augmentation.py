@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from darknet_cfg.data.dataset import Box, Dataset, Sample, Truth
+from darknet_cfg.data.dataset import Box, Dataset, Sample, Truth, trained_on
 from darknet_cfg.data.settling import GREY, as_dataset, clipped
 from darknet_cfg.data.splitting import copy_name, unused_stem
 from darknet_cfg.errors import DcfgError
@@ -26,10 +26,6 @@ class Scene(NamedTuple):
     pixels: Image
     truths: Sequence[Truth]
     ignored: Sequence[Box]
-
-
-def trained_on(dataset: Dataset) -> list[Sample]:
-    return [sample for sample in dataset.samples if sample.split in ("", "train")]
 
 
 def augment(

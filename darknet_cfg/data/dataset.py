@@ -79,6 +79,10 @@ class Dataset:
         return self
 
 
+def trained_on(dataset: Dataset) -> list[Sample]:
+    return [sample for sample in dataset.samples if sample.split in ("", "train")]
+
+
 def ambiguous(matches: Mapping[Path, Sequence[Path]], cause: str) -> list[Problem]:
     """An error at each file that matches several; `cause` has a `{}` for two of them."""
     return [

@@ -18,11 +18,12 @@ from darknet_cfg.exporting.layouts import LAYOUTS, NMS, RAW, suppressed
 from darknet_cfg.exporting.reading import MAX_BYTES, compiled, metadata
 from darknet_cfg.exporting.verifying import difference
 from darknet_cfg.formats.files import StrPath, require_writable, write_files
+from darknet_cfg.formats.sizes import Size
 from darknet_cfg.graph.network import Network
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.images import Photos
 from darknet_cfg.progress import SILENT, Progress
-from darknet_cfg.rewrite.input_size import Size, with_input
+from darknet_cfg.rewrite.input_size import with_input
 from darknet_cfg.runtime.detector import NMS_THRESHOLD, THRESHOLD
 from darknet_cfg.runtime.engines import Compiled, open_engine, require_finite
 from darknet_cfg.runtime.numpy_engine import NumpyEngine

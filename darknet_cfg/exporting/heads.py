@@ -14,7 +14,7 @@ from darknet_cfg.runtime.decoding import (
     MAX_LOG_SIZE,
     has_raw_scores,
 )
-from darknet_cfg.runtime.onnx_graph import Value, label, op
+from darknet_cfg.runtime.onnx_graph import Value, joined, label, op
 
 
 class Cells(NamedTuple):
@@ -37,9 +37,7 @@ class Cells(NamedTuple):
 
 def cells_of(network: Network, raw: Sequence[Value]) -> Cells:
     parts = [_decoded(network, head, x) for head, x in zip(network.heads, raw, strict=True)]
-    return Cells(
-        *(op("Concat", *x, axis=1) if len(x) > 1 else x[0] for x in zip(*parts, strict=True))
-    )
+    return Cells(*map(joined, zip(*parts, strict=True)))
 
 
 def cell_count(network: Network) -> int:

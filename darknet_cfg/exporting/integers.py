@@ -28,8 +28,9 @@ from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.progress import Progress
 from darknet_cfg.rewrite.anatomy import readers
 from darknet_cfg.runtime.onnx_activations import activate
-from darknet_cfg.runtime.onnx_graph import Value, label, op
+from darknet_cfg.runtime.onnx_graph import Value, joined, label, op
 from darknet_cfg.runtime.onnx_layers import convolved, lowered
+from darknet_cfg.runtime.onnx_padding import LEAST_BLOCK
 
 #: The bent line: its slopes above and below zero, and its value there.
 MISH_GATE = 1.54, 1.1, 0.3
@@ -37,7 +38,6 @@ MISH_GATE = 1.54, 1.1, 0.3
 _GATED = {"mish": -7.0, "swish": -9.0}  # and the sum below which they are as good as zero
 _GATE_STEP, _GATE_ZERO = 0.05, 128
 _LEAKY_ZERO = 88  # one for all, so that a route joins them without rounding again
-_CHANNELS_AT_ONCE = 4  # ONNX Runtime's quick kernel takes only multiples of this
 _LARGEST_BIAS = 2.0**30
 #: Squared error of the logits, per share of the work. Above it float is too cheap to do without,
 #: as around depthwise convs, whose rounding lowers the confidences.
@@ -140,7 +140,7 @@ class IntegerLowering:
         least = np.maximum(np.abs(matrix[..., -1]) / _LARGEST_BIAS, 1e-9 * output.step * factors)
         whole, scale, bias = rounded(matrix, steps, 127, least, self._survey.moments.get(conv))
         kernels = whole.astype(np.int8).reshape(conv.filters, -1, conv.size, conv.size)
-        if conv.groups == 1 and (missing := -conv.source.shape.c % _CHANNELS_AT_ONCE):
+        if conv.groups == 1 and (missing := -conv.source.shape.c % LEAST_BLOCK):
             kernels = np.pad(kernels, [(0, 0), (0, missing), (0, 0), (0, 0)])
             x = op("Concat", x, *[x.sliced(1, slice(0, 1))] * missing, axis=1)
         unit = (scale / factors / grid.step).astype(np.float32).ravel()
@@ -247,8 +247,7 @@ def _joined(route: joins.Route, values: list[Value], grids: list[Grid]) -> Signa
         values = [x.sliced(1, part) for x, part in zip(values, parts, strict=True)]
     factors = np.concatenate([x.factors[part] for x, part in zip(grids, parts, strict=True)])
     if len({x[:2] for x in grids}) == 1:
-        joined = op("Concat", *values, axis=1) if len(values) > 1 else values[0]
-        return Signal(joined, grids[0]._replace(factors=factors))
+        return Signal(joined(values), grids[0]._replace(factors=factors))
     low, high = np.array([(-x.zero * x.step, (255 - x.zero) * x.step) for x in grids]).T
     grid = Grid.even(Range(low, high))._replace(factors=factors)
     return Signal(grid.stored(op("Concat", *map(Grid.loaded, grids, values), axis=1)), grid)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from darknet_cfg.errors import DcfgError, closest
 from darknet_cfg.formats.cfg import Document, Line, Section, parse_cfg
+from darknet_cfg.formats.sizes import Size
 from darknet_cfg.graph.network import Network
 from darknet_cfg.graph.seeding import initial_arrays
 from darknet_cfg.rewrite import yolos
 from darknet_cfg.rewrite.classes import class_list
 from darknet_cfg.rewrite.heads import twoscale
-from darknet_cfg.rewrite.input_size import Size, with_input
+from darknet_cfg.rewrite.input_size import with_input
 from darknet_cfg.rewrite.lightening import Design, lightened
 from darknet_cfg.rewrite.schedule import usual_iterations, with_iterations
 from darknet_cfg.rewrite.sketch import Node, Sketch

@@ -6,14 +6,9 @@ import math
 from dataclasses import replace
 
 from darknet_cfg.errors import DcfgError
+from darknet_cfg.formats.sizes import Size, width_and_height
 from darknet_cfg.graph.network import Network, largest_stride
 from darknet_cfg.rewrite.editing import edited
-
-Size = int | tuple[int, int]  # one side of a square, or width and height
-
-
-def width_and_height(size: Size) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size
 
 
 def with_input(network: Network, size: Size) -> Network:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from darknet_cfg.errors import DcfgError, closest
 from darknet_cfg.formats.cfg import Section
+from darknet_cfg.formats.sizes import Size
 from darknet_cfg.formats.values import to_int
 from darknet_cfg.graph.build import KINDS
 from darknet_cfg.graph.layer import Layer
@@ -17,7 +18,7 @@ from darknet_cfg.graph.seeding import completed, initial_arrays
 from darknet_cfg.rewrite.anchors import Anchor, keeps_boxes, with_anchors
 from darknet_cfg.rewrite.classes import keep_classes, with_classes
 from darknet_cfg.rewrite.editing import edited
-from darknet_cfg.rewrite.input_size import Size, with_input
+from darknet_cfg.rewrite.input_size import with_input
 from darknet_cfg.rewrite.schedule import with_iterations
 
 

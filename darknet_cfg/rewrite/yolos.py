@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from darknet_cfg.errors import counted
-from darknet_cfg.rewrite.input_size import Size, width_and_height
+from darknet_cfg.formats.sizes import Size, width_and_height
 from darknet_cfg.rewrite.sketch import Node, Sketch
 
 Anchors = Sequence[tuple[int, int]]

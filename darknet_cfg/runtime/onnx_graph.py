@@ -70,6 +70,11 @@ def op(kind: str, *operands: Operand | None, **attributes: Any) -> Value:
     return Value(kind, tuple(None if x is None else _as_value(x) for x in operands), attributes)
 
 
+def joined(values: Sequence[Value]) -> Value:
+    """Along axis 1. A single value is itself, with no operator."""
+    return op("Concat", *values, axis=1) if len(values) > 1 else values[0]
+
+
 def _as_value(operand: Operand) -> Value:
     if isinstance(operand, Value):
         return operand

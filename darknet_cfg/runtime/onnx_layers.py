@@ -13,7 +13,7 @@ from darknet_cfg.graph.heads import Head
 from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network, needed_by
 from darknet_cfg.runtime.onnx_activations import activate
-from darknet_cfg.runtime.onnx_graph import Operand, Value, label, op, placeholder
+from darknet_cfg.runtime.onnx_graph import Operand, Value, joined, label, op, placeholder
 
 
 class Lowering:
@@ -89,7 +89,7 @@ def _(layer: joins.Route, arrays: Arrays, *inputs: Value) -> Value:
         x.sliced(1, layer.part(source)) if layer.groups > 1 else x
         for source, x in zip(layer.inputs, inputs, strict=True)
     ]
-    return op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
+    return joined(parts)
 
 
 @lowered.register

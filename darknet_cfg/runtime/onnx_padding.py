@@ -18,7 +18,7 @@ from darknet_cfg.graph.layer import Layer
 from darknet_cfg.graph.network import Network, needed_by
 from darknet_cfg.graph.weighted import Conv
 from darknet_cfg.runtime.onnx_activations import activate
-from darknet_cfg.runtime.onnx_graph import Value, label, op
+from darknet_cfg.runtime.onnx_graph import Value, joined, label, op
 from darknet_cfg.runtime.onnx_layers import convolved, lowered, with_channels
 
 #: The quick kernels take only multiples of this, on any CPU.
@@ -68,8 +68,7 @@ def _lowered(layer: Layer, arrays: Arrays, inputs: list[_Padded], block: int) ->
             if layer.groups > 1:
                 inputs = [x.part(layer.part(y)) for x, y in zip(inputs, layer.inputs, strict=True)]
             values, real = zip(*inputs, strict=True)
-            joined = op("Concat", *values, axis=1) if len(values) > 1 else values[0]
-            return _Padded(joined, np.concatenate(real))
+            return _Padded(joined(values), np.concatenate(real))
         if all(np.array_equal(x.real, inputs[0].real) for x in inputs):
             return _Padded(lowered(layer, arrays, *(x.value for x in inputs)), inputs[0].real)
     return _whole(layer, lowered(layer, arrays, *(x.exact() for x in inputs)))
@@ -91,7 +90,7 @@ def _takes_padding(layer: Layer) -> bool:
     if mixes_channels(layer.activation):
         return False
     if isinstance(layer, Conv):
-        return layer.groups == 1 or layer.groups == layer.filters == layer.source.shape.c
+        return layer.groups == 1 or (layer.depthwise and layer.filters == layer.groups)
     if isinstance(layer, joins.Merge):
         same = all(x.shape.c == layer.shape.c for x in layer.inputs)
         return same and not (isinstance(layer, joins.Shortcut) and layer.weighted)

@@ -13,6 +13,7 @@ import numpy as np
 from darknet_cfg.errors import DcfgError
 from darknet_cfg.formats.arrays import Array, Image, Mask
 from darknet_cfg.formats.detections import Detections
+from darknet_cfg.formats.sizes import width_and_height
 from darknet_cfg.graph.layer import Shape
 from darknet_cfg.runtime.nms import Bands, area, shared_areas, suppress_scattered
 
@@ -27,7 +28,7 @@ _LEAST_SIDE = 32
 def tile_size(shape: Shape, tile: Tile) -> tuple[int, int] | None:
     if isinstance(tile, bool):
         return (round(_ZOOM * shape.w), round(_ZOOM * shape.h)) if tile else None
-    tile = (tile, tile) if isinstance(tile, int) else tile
+    tile = width_and_height(tile)
     if min(tile) < _LEAST_SIDE:
         raise DcfgError(f"a tile's sides are at least {_LEAST_SIDE} pixels")
     return tile
